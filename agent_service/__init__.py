@@ -1,0 +1,1 @@
+"""The agent service: the streaming model loop and its tools."""

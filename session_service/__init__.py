@@ -1,0 +1,1 @@
+"""The session service: admission, queues and the durable event log."""

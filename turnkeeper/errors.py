@@ -1,0 +1,5 @@
+"""Errors that the services and commands share."""
+
+
+class SetupError(Exception):
+    """A mistake in flags, configuration or surroundings, told in one line with its remedy."""
