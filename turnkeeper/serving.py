@@ -33,7 +33,7 @@ def run_service(name: str, main: Coroutine[Any, Any, None]) -> None:
     with suppress(ValueError):  # macOS reports a hard limit that it does not grant.
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     try:
-        with telemetry.exporting(name):
+        with telemetry.exporting(name), suppress(asyncio.CancelledError):
             uvloop.run(main)
     finally:
         main.close()
@@ -48,6 +48,7 @@ class Listener:
         self._health = health.aio.HealthServicer()  # type: ignore[attr-defined]
         self._names = [""]
         self._signalled = asyncio.Event()
+        self._draining: asyncio.Task[Any] | None = None
         if listen.startswith("unix:"):
             self.address = self._bind_socket_file(listen)
         else:
@@ -63,7 +64,7 @@ class Listener:
         await self.set_serving(True)
         await self.server.start()
         for number in _STOP_SIGNALS:
-            asyncio.get_running_loop().add_signal_handler(number, self._signalled.set)
+            asyncio.get_running_loop().add_signal_handler(number, self._on_signal)
         # What exists by now lives as long as the process, so collections need not visit it.
         gc.freeze()
         log.info("listening on %s", self.address, extra={"always": True})
@@ -74,14 +75,23 @@ class Listener:
             await self._health.set(name, answer.SERVING if serving else answer.NOT_SERVING)
 
     async def until_signal(self) -> None:
-        """Wait for SIGTERM or SIGINT. From then on, health checks answer NOT_SERVING."""
+        """Wait for SIGTERM or SIGINT. From then on, health checks answer NOT_SERVING.
+
+        A second signal cancels the calling task, and so cuts its drain short.
+        """
         await self._signalled.wait()
+        self._draining = asyncio.current_task()
         log.info("stopping")
         await self._health.enter_graceful_shutdown()
 
     async def stop(self, grace: float | None) -> None:
         await self._health.enter_graceful_shutdown()
         await self.server.stop(grace)
+
+    def _on_signal(self) -> None:
+        self._signalled.set()
+        if self._draining:
+            self._draining.cancel()
 
     def _bind_port(self, listen: str, guarded: bool) -> str:
         host, _, digits = listen.rpartition(":")

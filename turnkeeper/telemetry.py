@@ -27,7 +27,7 @@ def tracing() -> bool:
 def capture_content() -> bool:
     """Whether the user has opted in to message content on spans."""
     choice = _variable("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT").lower()
-    return choice in ("true", "span_only", "span_and_event")
+    return choice in ("span_only", "span_and_event")
 
 
 def context_of(traceparent: str) -> Context:

@@ -1,0 +1,82 @@
+"""`serve`: both services, as two child processes."""
+
+import os
+import queue
+import secrets
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import click
+
+from turnkeeper.errors import SetupError
+from turnkeeper.processes import ServiceProcess, free_address
+from turnkeeper_cli.service_flags import flag, shared_flags, variable_of
+from turnkeeper_cli.services import AGENT_ADDRESS, session_flags
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+@click.command()
+@session_flags
+@flag(
+    "--agent-listen", "Where the agent service listens.", default=AGENT_ADDRESS, metavar="HOST:PORT"
+)
+@shared_flags
+def serve(listen: str, agent_listen: str, **flags: Any) -> None:
+    """Run both services on the real API."""
+    if not (os.environ.get("ANTHROPIC_API_KEY") or os.environ.get("ANTHROPIC_AUTH_TOKEN")):
+        raise SetupError(
+            "set ANTHROPIC_API_KEY to a key for the Anthropic API, "
+            "or run `turnkeeper demo`, which needs none"
+        )
+    # Flags travel as variables, since a store's URL may hold a password and `ps` shows arguments.
+    env = os.environ | {
+        variable_of(name): str(value) for name, value in flags.items() if value is not None
+    }
+    if not env.get("TURNKEEPER_SECRET") and not flags["secret_file"]:
+        env["TURNKEEPER_SECRET"] = secrets.token_urlsafe()
+    if agent_listen == "127.0.0.1:0":
+        agent_listen = free_address()
+
+    # Holds the number of each signal received, and None for each service that has ended.
+    news: queue.SimpleQueue[int | None] = queue.SimpleQueue()
+    with both_services(listen, agent_listen, env, lambda: news.put(None)) as services:
+        for number in STOP_SIGNALS:
+            signal.signal(number, lambda received, _: news.put(received))
+        for service in reversed(services):
+            service.relay_output(sys.stderr.write)
+        if news.get() is None:
+            ended = next(each for each in services if each.process.returncode is not None)
+            raise SetupError(ended.last_words())
+        # The agent service goes last, because the turns that are draining need it.
+        for service in services:
+            service.send_signal(signal.SIGTERM)
+            if news.get() is not None:
+                return
+
+
+@contextmanager
+def both_services(
+    listen: str,
+    agent_listen: str,
+    env: dict[str, str],
+    on_exit: Callable[[], object] = lambda: None,
+) -> Iterator[tuple[ServiceProcess, ServiceProcess]]:
+    """The session service and the agent service, both listening."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda received, _: sys.exit(128 + received))
+    agent_env = {name: value for name, value in env.items() if name != "TURNKEEPER_TOKENS"}
+    with ExitStack() as stack:
+        agent = ServiceProcess(
+            ["agent-service", "--listen", agent_listen], agent_env, None, on_exit
+        )
+        stack.callback(agent.stop)
+        arguments = ["session-service", "--listen", listen, "--agent", agent_listen]
+        session = ServiceProcess(arguments, env, None, on_exit)
+        stack.callback(session.stop)
+        session.wait_for_address()
+        agent.wait_for_address()
+        yield session, agent
