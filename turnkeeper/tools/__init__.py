@@ -1,0 +1,7 @@
+"""Python functions as tools, for the agent service and for clients alike."""
+
+from turnkeeper.tools.context import ToolContext
+from turnkeeper.tools.decorator import ToolOptions, tool
+from turnkeeper.tools.function import FunctionTool
+
+__all__ = ["FunctionTool", "ToolContext", "ToolOptions", "tool"]
