@@ -1,6 +1,13 @@
 """The `[limits]` table of turnkeeper.toml."""
 
-from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
 
 MIB = 1024 * 1024
 
@@ -21,12 +28,17 @@ class Limits(BaseModel):
     rounds: PositiveInt = 100
     hops: PositiveInt = 8
     concurrent_turns: PositiveInt = 2000
+    model_retries: NonNegativeInt = 8
+    unfinished_replies: PositiveInt = 3
 
     tool_seconds: PositiveFloat = 300
     client_tool_seconds: PositiveFloat = 300
     background_seconds: PositiveFloat = 3600
     approval_seconds: PositiveFloat = 24 * 3600
     no_progress_seconds: PositiveFloat = 600
+    model_silence_seconds: PositiveFloat = 90
+    model_stall_seconds: PositiveFloat = 600
+    model_backoff_seconds: PositiveFloat = 60
     agent_wait_seconds: PositiveFloat = 600
     dead_peer_seconds: PositiveFloat = 10
     webhook_seconds: PositiveFloat = 24 * 3600

@@ -1,0 +1,1 @@
+"""What the model is shown. Everything here is a pure function of the log."""

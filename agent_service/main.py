@@ -1,0 +1,37 @@
+"""Starts the agent service, and drains it on a signal."""
+
+import contextlib
+from pathlib import Path
+
+from agent_service.attempt import Shared
+from agent_service.model.api import ModelApi
+from agent_service.servicer import Servicer
+from agent_service.tools import Toolboxes
+from turnkeeper.agent.v1.agent_service_pb2 import DESCRIPTOR
+from turnkeeper.agent.v1.agent_service_pb2_grpc import add_AgentServiceServicer_to_server
+from turnkeeper.security import Security
+from turnkeeper.serving import Listener, run_service
+from turnkeeper.settings import load_settings
+
+# After draining, the time that last responses get to leave.
+_STOP_SECONDS = 0.5
+
+
+def run(listen: str, config: Path | None, security: Security) -> None:
+    run_service("agent-service", _serve(listen, config, security))
+
+
+async def _serve(listen: str, config: Path | None, security: Security) -> None:
+    settings = load_settings(config)
+    toolboxes = Toolboxes(settings, security)
+    model = await ModelApi.from_environment(settings.limits)
+    async with contextlib.aclosing(model):
+        listener = Listener(listen, security, settings.limits, guarded=bool(security.secret))
+        async with toolboxes:
+            servicer = Servicer(Shared(settings, model, toolboxes), security)
+            add_AgentServiceServicer_to_server(servicer, listener.server)
+            await listener.start([DESCRIPTOR.services_by_name["AgentService"].full_name])
+            await listener.until_signal()
+            await listener.set_serving(False)
+            await servicer.drain()
+            await listener.stop(_STOP_SECONDS)

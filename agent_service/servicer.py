@@ -1,0 +1,78 @@
+"""The AgentService RPCs: who may call, how many at once, and draining."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Any
+
+import grpc
+
+from agent_service.attempt import Attempt, Shared, Stream, agent_name, unknown_agent
+from turnkeeper.agent.v1.agent_service_pb2 import RunTaskRequest, RunTaskResponse
+from turnkeeper.agent.v1.agent_service_pb2_grpc import AgentServiceServicer
+from turnkeeper.security import Security
+from turnkeeper.v1.event_pb2 import TOOL_STATUS_ERROR, ToolFinished
+from turnkeeper.v1.message_pb2 import ToolOutput
+
+Context = grpc.aio.ServicerContext[Any, Any]
+
+
+class Servicer(AgentServiceServicer):
+    def __init__(self, shared: Shared, security: Security) -> None:
+        self._shared = shared
+        self._security = security
+        self._draining = False
+        self._calls = 0
+        self._drained = asyncio.Event()
+
+    async def RunTurn(self, request_iterator: object, context: Stream) -> None:  # type: ignore[override]
+        attempts = self._shared.attempts
+        async with self._admit(context, len(attempts)):
+            attempt = Attempt(self._shared, context)
+            attempts.add(attempt)
+            try:
+                await attempt.run()
+            finally:
+                attempts.discard(attempt)
+
+    async def RunTask(self, request: RunTaskRequest, context: Context) -> RunTaskResponse:
+        # Tasks are counted apart, so that long ones cannot keep out the turns that await them.
+        async with self._admit(context, self._calls - len(self._shared.attempts)):
+            name = agent_name(request.context)
+            if name in self._shared.settings.agents:
+                client_tools = request.context.options.client_tools.tools
+                toolbox = await self._shared.toolboxes.offer(name, client_tools, ())
+                result = await toolbox.run(request.call, request.context)
+            else:
+                output = ToolOutput(text=unknown_agent(request.context), is_error=True)
+                result = ToolFinished(
+                    call_id=request.call.call_id, status=TOOL_STATUS_ERROR, output=output
+                )
+            return RunTaskResponse(result=result)
+
+    async def drain(self) -> None:
+        """Refuse new calls, and give those under way until limits.drain_seconds to end."""
+        self._draining = True
+        for attempt in self._shared.attempts:
+            attempt.announce_draining()
+        if self._calls:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self._shared.settings.limits.drain_seconds):
+                    await self._drained.wait()
+
+    @contextlib.asynccontextmanager
+    async def _admit(self, context: Context, running: int) -> AsyncIterator[None]:
+        await self._security.require_secret(context)
+        limit = self._shared.settings.limits.concurrent_turns
+        if self._draining:
+            await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "the agent service is draining")
+        if running >= limit:
+            words = f"the agent service is full (limits.concurrent_turns = {limit})"
+            await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, words)
+        self._calls += 1
+        try:
+            yield
+        finally:
+            self._calls -= 1
+            if self._draining and not self._calls:
+                self._drained.set()
