@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from turnkeeper.client import BlockingClient as BlockingClient
+    from turnkeeper.client import Client as Client
     from turnkeeper.tools import ToolContext as ToolContext
     from turnkeeper.tools import tool as tool
     from turnkeeper.v1.message_pb2 import Attachment as Attachment
@@ -12,6 +14,8 @@ if TYPE_CHECKING:
 # Loaded on first use, so that a command pays only for what it needs.
 _EXPORTS = {
     "Attachment": "turnkeeper.v1.message_pb2",
+    "BlockingClient": "turnkeeper.client",
+    "Client": "turnkeeper.client",
     "ToolContext": "turnkeeper.tools",
     "ToolOutput": "turnkeeper.v1.message_pb2",
     "tool": "turnkeeper.tools",
