@@ -4,7 +4,14 @@ import tomllib
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 from turnkeeper.errors import SetupError
 from turnkeeper.limits import Limits
@@ -32,11 +39,24 @@ class Agent(Table):
 
 
 class McpServer(Table):
+    """Over an entry of the same name in mcp_servers_file, only the keys given here change."""
+
+    # Empty means stdio with a command, and streamable HTTP with a url.
+    type: Literal["", "stdio", "http", "streamable-http", "sse"] = ""
     command: str = ""
     args: list[str] = []
     env: dict[str, str] = {}
+    cwd: str = ""
     url: str = ""
     headers: dict[str, str] = {}
+    disabled: bool = False
+    # The tools to offer, by the server's names for them. None offers all.
+    tools: list[str] | None = None
+    approval: Literal["unless_read_only", "always", "never"] = "unless_read_only"
+    auto_approve: list[str] = []
+    trust_idempotent: bool = False
+    timeout: PositiveFloat | None = None
+    connect_timeout: PositiveFloat = 30
 
 
 class Route(Table):
@@ -47,6 +67,7 @@ class Route(Table):
 class Settings(Table):
     agents: dict[str, Agent] = {}
     mcp_servers: dict[str, McpServer] = {}
+    mcp_servers_file: str = ""
     routes: dict[str, Route] = {}
     limits: Limits = Limits()
     # Tools are imported from here, and relative paths start here.

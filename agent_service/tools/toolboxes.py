@@ -1,10 +1,14 @@
 """Gathers each agent's tools from all their sources."""
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Self
+from typing import TYPE_CHECKING, Self
+
+import orjson
 
 from agent_service.tools.delegates import ask_agent
+from agent_service.tools.mcp.config import servers_in_use
 from agent_service.tools.names import api_name
 from agent_service.tools.python_tools import python_tools
 from agent_service.tools.toolbox import Definition, OfferedTool, Toolbox, api_definition
@@ -16,6 +20,9 @@ from turnkeeper.tools.running import wind_down
 from turnkeeper.v1.message_pb2 import ToolCall
 from turnkeeper.v1.session_pb2 import ToolDefinition
 
+if TYPE_CHECKING:
+    from agent_service.tools.mcp.server_tools import ServerTools
+
 _CACHED_TOOLBOXES = 128
 _WIND_DOWN_SECONDS = 2
 
@@ -24,13 +31,17 @@ class Toolboxes:
     def __init__(self, settings: Settings, security: Security) -> None:
         self._settings = settings
         self._own = {agent: _own_tools(settings, agent, security) for agent in settings.agents}
+        self._servers = _mcp_servers(settings)
         self._cache: dict[object, Toolbox] = {}
 
     async def __aenter__(self) -> Self:
+        for server in self._servers.values():
+            server.connection.open()
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await wind_down(_WIND_DOWN_SECONDS)
+        closing = [server.connection.close() for server in self._servers.values()]
+        await asyncio.gather(wind_down(_WIND_DOWN_SECONDS), *closing)
 
     async def offer(
         self,
@@ -40,10 +51,28 @@ class Toolboxes:
     ) -> Toolbox:
         """The tools for a turn. `last_used` is what this session's model was last offered."""
         agent = agent_name or DEFAULT_AGENT
-        key = (agent, *(tool.SerializeToString() for tool in client_tools))
+        names = self._settings.agents[agent].mcp_servers
+        servers = [server for name, server in self._servers.items() if name in names]
+        for server in servers:
+            await server.connection.first_attempt()
+        if any(server.connection.version == 0 for server in servers):
+            others = {t.name for t in client_tools} | {t.name for t in self._own[agent]}
+            remembered = [tool for tool in last_used if tool["name"] not in others]
+        else:
+            remembered = []
+        key = (
+            agent,
+            orjson.dumps(remembered),
+            *(server.connection.version for server in servers),
+            *(tool.SerializeToString() for tool in client_tools),
+        )
         toolbox = self._cache.pop(key, None)
         if toolbox is None:
-            tools = [*self._own[agent], *map(self._client_tool, client_tools)]
+            tools = [
+                *self._own[agent],
+                *(tool for server in servers for tool in server.offered(remembered)),
+                *map(self._client_tool, client_tools),
+            ]
             toolbox = Toolbox(_named_apart(tools), self._settings.limits)
             if len(self._cache) >= _CACHED_TOOLBOXES:
                 del self._cache[next(iter(self._cache))]
@@ -69,6 +98,16 @@ def _own_tools(settings: Settings, agent: str, security: Security) -> list[Offer
         if names.count(name) > 1:
             raise SetupError(f"agents.{agent} has two tools named {name!r}: rename or remove one")
     return tools
+
+
+def _mcp_servers(settings: Settings) -> dict[str, "ServerTools"]:
+    configured = servers_in_use(settings)
+    if not configured:
+        return {}
+    # The MCP SDK takes over a second to import.
+    from agent_service.tools.mcp.server_tools import tools_of_servers
+
+    return tools_of_servers(configured, settings.limits)
 
 
 def _named_apart(tools: list[OfferedTool]) -> list[OfferedTool]:

@@ -41,7 +41,7 @@ def input_schema_of(schema_json: str) -> Any:
 
 @lru_cache(maxsize=256)
 def _schema_fault(schema_json: str) -> str:
-    from jsonschema import Draft202012Validator, SchemaError
+    from jsonschema import Draft202012Validator, FormatChecker, SchemaError
 
     try:
         schema = input_schema_of(schema_json)
@@ -50,7 +50,7 @@ def _schema_fault(schema_json: str) -> str:
         # A request holds the schema a few levels down, and must still be encodable.
         orjson.dumps([[[[[[[[schema]]]]]]]])
         # Patterns are in JavaScript's dialect, which Python's format check would misjudge.
-        Draft202012Validator.check_schema(schema, format_checker=None)
+        Draft202012Validator.check_schema(schema, format_checker=FormatChecker(()))
     except orjson.JSONDecodeError as error:
         return f"is not JSON: {error}"
     except SchemaError as error:

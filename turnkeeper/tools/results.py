@@ -17,9 +17,14 @@ def returned(value: object) -> ToolFinished:
 
 
 def raised(error: BaseException) -> ToolFinished:
-    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+    return failed("".join(traceback.format_exception_only(first_error(error))).strip())
+
+
+def first_error(error: BaseException) -> BaseException:
+    """What a task group failed of. The group's own words say nothing."""
+    while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
-    return failed("".join(traceback.format_exception_only(error)).strip())
+    return error
 
 
 def failed(text: str, status: "ToolStatus.ValueType" = TOOL_STATUS_ERROR) -> ToolFinished:
