@@ -1,13 +1,11 @@
 """A service as a child process, which cannot outlive its parent."""
 
-import os
 import re
 import signal
 import socket
 import subprocess
 import sys
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -15,8 +13,11 @@ from pathlib import Path
 
 from turnkeeper.errors import SetupError
 
-# Names a pipe that nobody writes to. It closes when the parent ends, even by SIGKILL.
-_LIFELINE = "_TURNKEEPER_LIFELINE"
+# -P: a file in the working folder must not stand in for one of our modules.
+TURNKEEPER = (sys.executable, "-P", "-u", "-m", "turnkeeper_cli")
+
+# Its input ends when this process does, even by SIGKILL. It then kills the service's group.
+_WATCHDOG = 'read -r _; kill -s KILL -- "-$0"'
 _LISTENING = re.compile(r'listening on ([^\s"]+)')
 _KEPT_LINES = 10_000
 # How long a service that was told to hurry gets to close its tools and its store.
@@ -32,26 +33,27 @@ class ServiceProcess:
         env: Mapping[str, str],
         cwd: Path | None = None,
         on_exit: Callable[[], object] = lambda: None,
+        program: Sequence[str] = TURNKEEPER,
     ) -> None:
         self.name = arguments[0]
-        theirs, ours = os.pipe()
-        self._lifeline = os.fdopen(ours, "wb")
-        try:
-            self.process = subprocess.Popen(
-                # -P: a file in the working folder must not stand in for one of our modules.
-                [sys.executable, "-P", "-u", "-m", "turnkeeper_cli", *arguments],
-                env={**env, _LIFELINE: str(theirs)},
-                cwd=cwd,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                pass_fds=[theirs],
-                start_new_session=True,
-                encoding="utf-8",
-                errors="replace",
-            )
-        finally:
-            os.close(theirs)
+        self.process = subprocess.Popen(
+            [*program, *arguments],
+            env=env,
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+            encoding="utf-8",
+            errors="replace",
+        )
+        self._watchdog = subprocess.Popen(
+            ["/bin/sh", "-c", _WATCHDOG, str(self.process.pid)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
         self._lines: deque[str] = deque(maxlen=_KEPT_LINES)
         self._relay: Callable[[str], object] = self._lines.append
         self._ended = False
@@ -106,10 +108,11 @@ class ServiceProcess:
 
     def stop(self) -> None:
         """End it now, without waiting for its turns, and return once it is gone."""
-        self.send_signal(signal.SIGCONT)
-        self._lifeline.close()
-        if self.wait(_HURRY_SECONDS + 1) is None:
-            self.kill()
+        # The second signal cuts the drain short. Sent together, the two could merge into one.
+        for patience in (0.3, _HURRY_SECONDS):
+            self.send_signal(signal.SIGTERM)
+            self.wait(patience)
+        self.kill()
 
     def kill(self) -> None:
         self.send_signal(signal.SIGKILL)
@@ -126,9 +129,7 @@ class ServiceProcess:
 
     def _reap(self, on_exit: Callable[[], object]) -> None:
         self.process.wait()
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.process.pid, signal.SIGKILL)
-        self._lifeline.close()
+        self._watchdog.communicate()
         # Bounded, because a tool's subprocess that left the group may still hold the pipe.
         self._reader.join(1)
         with self._changed:
@@ -140,19 +141,3 @@ class ServiceProcess:
 def free_address() -> str:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return f"127.0.0.1:{probe.getsockname()[1]}"
-
-
-def end_with_parent() -> None:
-    """In a process that ServiceProcess started: end as soon as the parent lets go."""
-    if lifeline := os.environ.pop(_LIFELINE, ""):
-        os.set_inheritable(int(lifeline), False)
-        threading.Thread(target=_watch, args=[int(lifeline)], daemon=True).start()
-
-
-def _watch(lifeline: int) -> None:
-    os.read(lifeline, 1)
-    # The second signal cuts the drain short. Sent together, the two could merge into one.
-    for pause in (0.3, _HURRY_SECONDS):
-        os.kill(os.getpid(), signal.SIGTERM)
-        time.sleep(pause)
-    os.killpg(os.getpid(), signal.SIGKILL)

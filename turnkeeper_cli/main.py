@@ -11,6 +11,7 @@ from turnkeeper.logs import printable
 
 # In the order that --help lists them.
 COMMANDS = {
+    "demo": "turnkeeper_cli.demo:demo",
     "serve": "turnkeeper_cli.serve:serve",
     "session-service": "turnkeeper_cli.services:session_service",
     "agent-service": "turnkeeper_cli.services:agent_service",

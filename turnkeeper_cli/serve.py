@@ -16,8 +16,6 @@ from turnkeeper.processes import ServiceProcess, free_address
 from turnkeeper_cli.service_flags import flag, shared_flags, variable_of
 from turnkeeper_cli.services import AGENT_ADDRESS, session_flags
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-
 
 @click.command()
 @session_flags
@@ -44,7 +42,7 @@ def serve(listen: str, agent_listen: str, **flags: Any) -> None:
     # Holds the number of each signal received, and None for each service that has ended.
     news: queue.SimpleQueue[int | None] = queue.SimpleQueue()
     with both_services(listen, agent_listen, env, lambda: news.put(None)) as services:
-        for number in STOP_SIGNALS:
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda received, _: news.put(received))
         for service in reversed(services):
             service.relay_output(sys.stderr.write)
@@ -66,7 +64,8 @@ def both_services(
     on_exit: Callable[[], object] = lambda: None,
 ) -> Iterator[tuple[ServiceProcess, ServiceProcess]]:
     """The session service and the agent service, both listening."""
-    for number in STOP_SIGNALS:
+    # Like Ctrl-C, these then unwind the stack, and so clean up.
+    for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda received, _: sys.exit(128 + received))
     agent_env = {name: value for name, value in env.items() if name != "TURNKEEPER_TOKENS"}
     with ExitStack() as stack:

@@ -7,7 +7,6 @@ import click
 
 from turnkeeper.errors import SetupError
 from turnkeeper.logs import configure_logs
-from turnkeeper.processes import end_with_parent
 from turnkeeper_cli.service_flags import FILE, Function, flag, read_security, shared_flags
 
 if TYPE_CHECKING:
@@ -66,6 +65,5 @@ def agent_service(listen: str, config: Path | None, **flags: Any) -> None:
 
 
 def _prepare(service: str, flags: dict[str, Any]) -> "Security":
-    end_with_parent()
     configure_logs(service, flags["log_level"], flags["log_format"], flags["log_unredacted"])
     return read_security(flags)
