@@ -3,17 +3,17 @@
 import errno
 import os
 import random
+import re
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
-import threading
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import IO, Self
+from typing import Self
 
+from turnkeeper.errors import SetupError
+from turnkeeper.processes import ServiceProcess
 from turnkeeper.testing.request import API_KEY
 from turnkeeper.testing.signal import PATIENCE_SECONDS
 
@@ -23,8 +23,9 @@ Flags = Sequence[str | Path]
 # otherwise take a service's port while it restarts.
 _PORTS = range(20_000, 32_000)
 _OWN_VARIABLES = ("ANTHROPIC_", "TURNKEEPER_", "OTEL_")
-# Its input ends when this process does, however that comes about. It then kills the service.
-_WATCHDOG = 'read -r _; kill -s KILL -- "-$0"'
+# A frozen service cannot notice that its parent is gone. This wakes it when its input ends, which
+# happens when this process ends, however that comes about.
+_THAWER = 'read -r _; kill -s CONT "$0"'
 
 
 def clean_environment() -> dict[str, str]:
@@ -54,7 +55,7 @@ def claim_port() -> socket.socket:
 
 
 class Service:
-    """A command that takes `--listen HOST:PORT` and then logs `listening on HOST:PORT`.
+    """`turnkeeper COMMAND --listen ADDRESS`, which ends when the process that started it does.
 
     `address` is known before it starts, and stays through restarts. Changes to `command` and
     `env` apply at the next start.
@@ -63,16 +64,12 @@ class Service:
     def __init__(self, command: Flags, env: Mapping[str, str] | None = None) -> None:
         self._claim = claim_port()
         self.address = f"127.0.0.1:{self._claim.getsockname()[1]}"
-        self.command = [*map(str, command), "--listen", self.address]
+        self.command = [str(command[0]), "--listen", self.address, *map(str, command[1:])]
         self.env = {**clean_environment(), **(env or {})}
         # An empty working folder, so that no stray turnkeeper.toml is read.
         self._folder = tempfile.TemporaryDirectory(prefix="turnkeeper-")
-        self._process: subprocess.Popen[str] | None = None
-        self._watchdog: subprocess.Popen[bytes] | None = None
-        self._reader: threading.Thread | None = None
-        self._lines: list[str] = []
-        self._first_line = 0
-        self._logged = threading.Condition()
+        self._runs: list[ServiceProcess] = []
+        self._thawer: subprocess.Popen[bytes] | None = None
 
     @classmethod
     def agent(
@@ -102,9 +99,7 @@ class Service:
 
     @property
     def process(self) -> subprocess.Popen[str]:
-        if self._process is None:
-            raise RuntimeError("the service has not been started")
-        return self._process
+        return self._run.process
 
     @property
     def pid(self) -> int:
@@ -112,38 +107,17 @@ class Service:
 
     @property
     def running(self) -> bool:
-        return self._process is not None and self._process.poll() is None
+        return bool(self._runs) and self.process.returncode is None
 
     @property
     def log(self) -> str:
         """Standard output and error, over all starts."""
-        return "".join(self._lines)
+        return "".join(run.output for run in self._runs)
 
     def start(self, *, wait: bool = True) -> Self:
         if self.running:
             raise RuntimeError("the service is already running")
-        self._clear_away()
-        self._first_line = len(self._lines)
-        self._process = subprocess.Popen(
-            self.command,
-            env=self.env,
-            cwd=self._folder.name,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            encoding="utf-8",
-            errors="replace",
-            start_new_session=True,
-        )
-        self._watchdog = subprocess.Popen(
-            ["/bin/sh", "-c", _WATCHDOG, str(self.pid)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
-        self._reader = threading.Thread(target=self._read, args=(self.process.stdout,), daemon=True)
-        self._reader.start()
+        self._runs.append(ServiceProcess(self.command, self.env, Path(self._folder.name)))
         if wait:
             self.wait_ready()
         return self
@@ -153,49 +127,50 @@ class Service:
 
     def wait_for_log(self, text: str, seconds: float = PATIENCE_SECONDS) -> str:
         """The first line since the last start that holds `text`."""
-        deadline, seen = time.monotonic() + seconds, self._first_line
-        while True:
-            over = not self.running or time.monotonic() > deadline
-            if over:
-                self._finish_reading()
-            with self._logged:
-                for line in self._lines[seen:]:
-                    if text in line:
-                        return line
-                if over:
-                    break
-                seen = len(self._lines)
-                self._logged.wait(0.1)
-        why = f"in {seconds} s" if self.running else f"and exited with {self.process.returncode}"
-        raise RuntimeError(f"{' '.join(self.command)} did not log {text!r} {why}:\n{self.log}")
+        try:
+            return self._run.wait_for_output(f"(?m)^.*{re.escape(text)}.*", seconds)[0]
+        except SetupError:
+            raise RuntimeError(
+                f"{self._run.name} exited with {self.process.returncode} before it logged "
+                f"{text!r}:\n{self._run.output}"
+            ) from None
 
     def wait(self, seconds: float = PATIENCE_SECONDS) -> int:
         """Wait for the process to exit, and give its status."""
-        status = self.process.wait(seconds)
-        self._finish_reading()
+        status = self._run.wait(seconds)
+        if status is None:
+            raise TimeoutError(f"{self._run.name} still runs after {seconds} s:\n{self.log}")
         return status
 
     def kill(self) -> None:
-        self.process.kill()
-        self.wait()
+        if self._runs:
+            self._run.kill()
+        self._dismiss_thawer()
 
     def terminate(self, *, wait: bool = True) -> int | None:
-        self.process.terminate()
+        self._run.send_signal(signal.SIGTERM)
         return self.wait() if wait else None
 
     def freeze(self) -> None:
-        self.process.send_signal(signal.SIGSTOP)
+        if self._thawer is None:
+            self._thawer = subprocess.Popen(
+                ["/bin/sh", "-c", _THAWER, str(self.pid)],
+                stdin=subprocess.PIPE,
+                start_new_session=True,
+            )
+        self._run.send_signal(signal.SIGSTOP)
 
     def thaw(self) -> None:
-        self.process.send_signal(signal.SIGCONT)
+        self._run.send_signal(signal.SIGCONT)
+        self._dismiss_thawer()
 
     def restart(self, *, wait: bool = True) -> None:
         """Kill it if it runs, and start it on the same port."""
-        self._clear_away()
+        self.kill()
         self.start(wait=wait)
 
     def close(self) -> None:
-        self._clear_away()
+        self.kill()
         self._claim.close()
         self._folder.cleanup()
 
@@ -209,26 +184,18 @@ class Service:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _clear_away(self) -> None:
-        """Let the watchdog kill the process with all that is left in its group."""
-        if self._watchdog:
-            self._watchdog.communicate()
-            self._watchdog = None
-            self.wait()
+    @property
+    def _run(self) -> ServiceProcess:
+        if not self._runs:
+            raise RuntimeError("the service has not been started")
+        return self._runs[-1]
 
-    def _read(self, output: IO[str]) -> None:
-        with output:
-            for line in output:
-                with self._logged:
-                    self._lines.append(line)
-                    self._logged.notify_all()
-
-    def _finish_reading(self) -> None:
-        # Bounded, because a child of the service may keep the pipe open.
-        if self._reader:
-            self._reader.join(0.5)
+    def _dismiss_thawer(self) -> None:
+        if self._thawer:
+            self._thawer.kill()
+            self._thawer.communicate()
+            self._thawer = None
 
 
 def _turnkeeper(name: str, config: Path | None) -> list[str | Path]:
-    flags: list[str | Path] = ["--config", config.absolute()] if config else []
-    return [sys.executable, "-m", "turnkeeper_cli", name, *flags]
+    return [name, "--config", config.absolute()] if config else [name]
