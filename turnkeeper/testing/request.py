@@ -69,9 +69,8 @@ class Request:
 
     @property
     def tool_results(self) -> list[ToolResult]:
-        """The results of the calls in the model's last reply."""
-        blocks = [block for message in self.messages[-2:] for block in message["content"]]
-        names = {block["id"]: block["name"] for block in blocks if block["type"] == "tool_use"}
+        """The results that have come since the model last spoke."""
+        names = {block["id"]: block["name"] for block in self.blocks("tool_use")}
         return [
             ToolResult(
                 block["tool_use_id"],

@@ -23,9 +23,6 @@ Flags = Sequence[str | Path]
 # otherwise take a service's port while it restarts.
 _PORTS = range(20_000, 32_000)
 _OWN_VARIABLES = ("ANTHROPIC_", "TURNKEEPER_", "OTEL_")
-# A frozen service cannot notice that its parent is gone. This wakes it when its input ends, which
-# happens when this process ends, however that comes about.
-_THAWER = 'read -r _; kill -s CONT "$0"'
 
 
 def clean_environment() -> dict[str, str]:
@@ -69,7 +66,6 @@ class Service:
         # An empty working folder, so that no stray turnkeeper.toml is read.
         self._folder = tempfile.TemporaryDirectory(prefix="turnkeeper-")
         self._runs: list[ServiceProcess] = []
-        self._thawer: subprocess.Popen[bytes] | None = None
 
     @classmethod
     def agent(
@@ -145,24 +141,16 @@ class Service:
     def kill(self) -> None:
         if self._runs:
             self._run.kill()
-        self._dismiss_thawer()
 
     def terminate(self, *, wait: bool = True) -> int | None:
         self._run.send_signal(signal.SIGTERM)
         return self.wait() if wait else None
 
     def freeze(self) -> None:
-        if self._thawer is None:
-            self._thawer = subprocess.Popen(
-                ["/bin/sh", "-c", _THAWER, str(self.pid)],
-                stdin=subprocess.PIPE,
-                start_new_session=True,
-            )
         self._run.send_signal(signal.SIGSTOP)
 
     def thaw(self) -> None:
         self._run.send_signal(signal.SIGCONT)
-        self._dismiss_thawer()
 
     def restart(self, *, wait: bool = True) -> None:
         """Kill it if it runs, and start it on the same port."""
@@ -189,12 +177,6 @@ class Service:
         if not self._runs:
             raise RuntimeError("the service has not been started")
         return self._runs[-1]
-
-    def _dismiss_thawer(self) -> None:
-        if self._thawer:
-            self._thawer.kill()
-            self._thawer.communicate()
-            self._thawer = None
 
 
 def _turnkeeper(name: str, config: Path | None) -> list[str | Path]:

@@ -29,10 +29,13 @@ class News:
 
 def demo_script(request: Request, pace: float = SECONDS_PER_WORD) -> Reply:
     news = _read_news(request)
-    if "count_words" not in request.tool_names:
-        parts: Parts = [f"You said {_quote(news.typed)}.", words.WITHOUT_TOOLS]
-    elif request.tool_results and not news.cut_off:
+    if request.tool_results and not news.cut_off:
         parts = _next_round(request, news, request.tool_results[0])
+    elif "local_time" in request.tool_names and "time" in news.typed.lower():
+        # The client tool of the examples in other languages.
+        parts = ["I will ask your computer.", Call("local_time")]
+    elif "count_words" not in request.tool_names:
+        parts = [f"You said {_quote(news.typed)}.", words.WITHOUT_TOOLS]
     else:
         parts = _new_turn(request, news)
     paragraphs = [part for part in parts if isinstance(part, str)]
@@ -99,6 +102,8 @@ def _next_round(request: Request, news: News, result: ToolResult) -> Parts:
     if result.name == "timer":
         return [*parts, words.MENU if result.is_error or news.task_result else words.WHILE_WAITING]
     parts.append(f"The tool answered {_quote(result.text)}.")
+    if result.name != "count_words":
+        return parts
     if not _has_said(request, words.QUEUE):
         return [*parts, words.QUEUE]
     return [*parts, words.ONLY_A_SCRIPT, words.MENU]
