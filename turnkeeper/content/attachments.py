@@ -51,7 +51,7 @@ def _convert(content_type: str, data: bytes) -> tuple[str, bytes]:
 
     from turnkeeper.content.text_files import decode
 
-    text = decode(data, header.get_content_charset())
+    text = decode(data, header.get_content_charset("utf-8"))
     if not text.strip():
         raise ContentError("is blank")
     return declared if _TEXT_TYPE.fullmatch(declared) else "text/plain", text.encode()
