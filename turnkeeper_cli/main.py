@@ -12,9 +12,22 @@ from turnkeeper.logs import printable
 # In the order that --help lists them.
 COMMANDS = {
     "demo": "turnkeeper_cli.demo:demo",
+    "init": "turnkeeper_cli.project_files:init",
     "serve": "turnkeeper_cli.serve:serve",
+    "chat": "turnkeeper_cli.chat:chat",
+    "ask": "turnkeeper_cli.ask:ask",
+    "sessions": "turnkeeper_cli.session_commands:sessions",
+    "log": "turnkeeper_cli.session_commands:log",
+    "interrupt": "turnkeeper_cli.session_commands:interrupt",
+    "stop": "turnkeeper_cli.session_commands:stop",
+    "approve": "turnkeeper_cli.session_commands:approve",
+    "deny": "turnkeeper_cli.session_commands:deny",
+    "fork": "turnkeeper_cli.session_commands:fork",
+    "delete": "turnkeeper_cli.session_commands:delete",
     "session-service": "turnkeeper_cli.services:session_service",
     "agent-service": "turnkeeper_cli.services:agent_service",
+    "protos": "turnkeeper_cli.project_files:protos",
+    "health": "turnkeeper_cli.health:health",
 }
 
 
