@@ -6,7 +6,7 @@ import pytest
 
 from turnkeeper.testing.service import clean_environment
 
-pytest_plugins = ["pytester"]
+pytest_plugins = ["pytester", "tests.postgres"]
 
 
 def pytest_configure():
