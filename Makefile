@@ -6,7 +6,7 @@ PROTOS := $(shell find protos -name '*.proto' | sort)
 PROTOC := $(BIN)/python -m grpc_tools.protoc -I protos \
 	--plugin=$(BIN)/protoc-gen-mypy --plugin=$(BIN)/protoc-gen-mypy_grpc
 
-.PHONY: demo test lint protos examples constraints
+.PHONY: demo test bench mcp-servers lint protos examples constraints
 
 # Opens a chat on the simulated model.
 demo: .venv/installed
@@ -15,6 +15,14 @@ demo: .venv/installed
 # Tests that need a program which is not installed are skipped, and listed at the end.
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -n 2 --dist loadfile -ra $(ARGS)
+
+# The MCP project's reference servers, for the tests that use them. Needs Node.js.
+mcp-servers:
+	npm install --prefix tests/tools/reference_servers --ignore-scripts --no-audit --no-fund
+
+# Measures Turnkeeper beside its peers. For a part of it: make bench ARGS='-s turnkeeper -m chat'
+bench: .venv/installed-dev benchmarks/peers/.venv/installed
+	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -59,3 +67,9 @@ $(BIN)/python:
 	@echo "Installing Turnkeeper and its development tools into .venv ..."
 	@$(INSTALL) --constraint constraints.txt --editable '.[dev]'
 	@touch $@ .venv/installed
+
+benchmarks/peers/.venv/installed: benchmarks/peers/requirements.txt
+	@echo "Installing the peers into $(@D) ..."
+	@$(PYTHON) -m venv $(@D)
+	@$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
+	@touch $@
