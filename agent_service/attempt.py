@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import traceback
 from collections.abc import Coroutine
 from dataclasses import dataclass, field
 from typing import Any
@@ -77,16 +76,27 @@ class Attempt:
         self._tools_running = 0
         self._finished: list[ToolFinished] = []
         self._writing = asyncio.Lock()
+        self._writer: asyncio.Task[Any] | None = None
         self._closed = False
 
     async def run(self) -> None:
         try:
             while isinstance(request := await self._stream.read(), RunTurnRequest):
                 self._obey(request)
+            self._close(sparing=self._writer)
+            # gRPC cannot send the status while the stream's first write is under way.
+            async with self._writing:
+                pass
         finally:
-            self._closed = True
-            for task in self._tasks:
+            self._close()
+
+    def _close(self, sparing: asyncio.Task[Any] | None = None) -> None:
+        self._closed = True
+        for task in self._tasks:
+            if task is not sparing:
                 task.cancel()
+        # A second cancel would cut a tool's clean-up short.
+        self._tasks &= {sparing}
 
     def announce_draining(self) -> None:
         self._start(self._send(RunTurnResponse(draining=True)))
@@ -122,9 +132,9 @@ class Attempt:
         error = asyncio.CancelledError() if task.cancelled() else task.exception()
         if error is None or self._closed:
             return
-        # An exception's own text may quote content.
-        name, where = type(error).__name__, "".join(traceback.format_tb(error.__traceback__))
-        log.error("turn failed with %s\n%s", name, where, extra=self._log_fields())
+        log.error("the turn failed", exc_info=error, extra=self._log_fields())
+        # The exception's own text is not for clients.
+        name = type(error).__name__
         self._start(self._fail(f"The agent service failed with {name}. Its log says where."))
 
     async def _fail(self, words: str) -> None:
@@ -134,11 +144,14 @@ class Attempt:
         async with self._writing:
             if self._closed:
                 return
+            self._writer = asyncio.current_task()
             try:
                 await self._stream.write(response)
             except grpc.aio.BaseError:
                 # The stream is gone, which `run` is about to learn.
                 self._closed = True
+            finally:
+                self._writer = None
 
     async def _open_toolbox(self) -> Toolbox:
         if self._toolbox is None:

@@ -18,7 +18,7 @@ _STOP_SECONDS = 0.5
 
 
 def run(listen: str, config: Path | None, security: Security) -> None:
-    run_service("agent-service", _serve(listen, config, security))
+    run_service("turnkeeper-agent", _serve(listen, config, security))
 
 
 async def _serve(listen: str, config: Path | None, security: Security) -> None:
@@ -31,7 +31,8 @@ async def _serve(listen: str, config: Path | None, security: Security) -> None:
             servicer = Servicer(Shared(settings, model, toolboxes), security)
             add_AgentServiceServicer_to_server(servicer, listener.server)
             await listener.start([DESCRIPTOR.services_by_name["AgentService"].full_name])
-            await listener.until_signal()
-            await listener.set_serving(False)
-            await servicer.drain()
-            await listener.stop(_STOP_SECONDS)
+            try:
+                await listener.until_signal()
+                await servicer.drain()
+            finally:
+                await listener.stop(_STOP_SECONDS)

@@ -20,8 +20,8 @@ class PromptRecord(msgspec.Struct, frozen=True):
 
 class Record(msgspec.Struct, omit_defaults=True):
     # A reply's blocks as received, less what its AssistantMessage holds: a text block has its
-    # length, "chars", in place of "text", and a tool_use block has no "input".
-    # Empty stands for one text block.
+    # length, "chars", in place of "text", and a tool_use block has no "input", and no "name"
+    # unless the model used another than the call's. Empty stands for one text block.
     blocks: list[Json] = []
     # Set on a reply when it differs from the one last recorded, and on every summary.
     prompt: PromptRecord | None = None

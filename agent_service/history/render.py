@@ -186,10 +186,10 @@ class _Writer:
             elif kind == "tool_use":
                 if (call := next(calls, None)) is not None:
                     block = self._call_block(stored, call, call.input_json)
-                    altered |= block["id"] != stored.get("id") or block["name"] != call.name
+                    altered |= block["id"] != stored.get("id")
                     blocks.append(block)
             elif kind:
-                # A signature covers all that precedes it, and a reply's thinking stays or goes whole.
+                # A signature covers all before it, and a reply's thinking stays or goes whole.
                 thinking &= not (altered and kind in THINKING)
                 blocks.append(stored)
         blocks.extend(self._call_block({}, call, call.input_json) for call in calls)
@@ -210,7 +210,7 @@ class _Writer:
         return stored | {
             "type": "tool_use",
             "id": call_id,
-            "name": _NOT_IN_NAME.sub("_", call.name[:128]) or "unnamed",
+            "name": _NOT_IN_NAME.sub("_", stored.get("name", call.name)[:128]) or "unnamed",
             # As text, so that integers stay exact and keys keep their order.
             "input": orjson.Fragment(input_json if is_json_object(input_json) else "{}"),
         }

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from typing import Any
 
 from agent_service.history.record import Json, Record, encode_record
 from agent_service.history.render import is_json_object
@@ -46,8 +47,13 @@ def fill_reply(reply: Reply, completion: Completion, record: Record, plan: PlanC
             blocks.append(stored)
         elif kind == "tool_use":
             if completion.stop_reason == "tool_use":
-                reply.calls.append(_plan(block, plan))
-                blocks.append(_mended({k: block[k] for k in block if k not in ("name", "input")}))
+                reply.calls.append(call := _plan(block, plan))
+                stored = {key: value for key, value in block.items() if key != "input"}
+                # A client tool may be offered under another name than the one it is called by.
+                name = stored.pop("name", None)
+                if isinstance(name, str) and name != call.call.name:
+                    stored["name"] = name[:128]
+                blocks.append(_mended(stored))
         elif kind != "thinking" or block.get("signature"):
             blocks.append(_mended(block))
     if len(blocks) > 1 or (blocks and blocks[0].keys() != {"type", "chars"}):
@@ -70,6 +76,5 @@ def _plan(block: Json, plan: PlanCall) -> CallPlan:
     return plan(name, input_json)
 
 
-def _mended(value: Json) -> Json:
-    mended: Json = json.loads(mend_surrogates(json.dumps(value, ensure_ascii=False)))
-    return mended
+def _mended(value: Any) -> Any:
+    return json.loads(mend_surrogates(json.dumps(value, ensure_ascii=False)))
