@@ -5,7 +5,7 @@ from io import BytesIO
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 from pillow_heif import register_heif_opener
 from pypdf import PdfReader
 
@@ -67,6 +67,24 @@ def test_a_small_image_keeps_its_bytes_and_gets_its_true_type(image_format, labe
     data = saved(halves((40, 30)), image_format)
     cleaned = clean(data, label)
     assert (cleaned.data, cleaned.media_type) == (data, f"image/{image_format.lower()}")
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_shown_as_a_viewer_shows_it(orientation):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    data = saved(Image.frombytes("RGB", (3, 2), bytes(range(18))), "PNG", exif=exif)
+    assert (
+        clean_image(data).tobytes() == ImageOps.exif_transpose(Image.open(BytesIO(data))).tobytes()
+    )
+
+
+def test_damaged_metadata_does_not_cost_the_picture():
+    png = saved(halves((8, 8)), "PNG", dpi=(72, 72)).replace(b"pHYs\0", b"pHYs\1")
+    assert clean(png).data == saved(halves((8, 8)), "PNG")
+    for image_format in ("JPEG", "PNG", "WEBP"):
+        data = saved(halves((64, 64)), image_format, exif=b"Exif\0\0nonsense")
+        assert colour(clean_image(data), 5, 5) == RED
 
 
 def test_cmyk_keeps_its_colours():

@@ -1,8 +1,9 @@
 """Turns an image into one that the API takes, however many others the session holds."""
 
+import zlib
 from io import BytesIO
 
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image
 from pillow_heif import register_heif_opener
 
 from turnkeeper.errors import ContentError
@@ -20,25 +21,54 @@ _READ = (*_SENT_AS_THEY_ARE, "HEIF", "AVIF", "TIFF", "BMP")
 _LOSSLESS = ("PNG", "GIF", "TIFF", "BMP")
 _PLAIN_MODES = ("1", "L", "LA", "P", "RGB", "RGBA")
 _TOO_MANY_PIXELS = "has too many pixels: scale it down to 50 megapixels or fewer"
+_PNG = b"\x89PNG\r\n\x1a\n"
+# What rights an image, by its EXIF orientation.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 register_heif_opener()
 
 
 def fit_image(data: bytes) -> tuple[str, bytes]:
     """The media type and bytes of the image, upright and within the limits."""
+    if data.startswith(_PNG):
+        data = _without_damaged_metadata(data)
     try:
         with Image.open(BytesIO(data), formats=_READ) as image:
             small = max(image.size) <= MAX_SIDE and len(data) <= MAX_BYTES
             _decode(image)
-            if small and _is_plain(image):
+            turn = _turn_needed(image)
+            plain = image.format in _SENT_AS_THEY_ARE and image.mode in _PLAIN_MODES
+            if small and plain and turn is None:
                 return f"image/{image.format}".lower(), data
-            return _encode(_scaled_upright(image), lossless=image.format in _LOSSLESS)
+            scaled = _scaled(image)
+            upright = scaled if turn is None else scaled.transpose(turn)
+            return _encode(upright, lossless=image.format in _LOSSLESS)
     except ContentError:
         raise
     except Image.DecompressionBombError:
         raise ContentError(_TOO_MANY_PIXELS) from None
     except Exception:  # Decoders report bad bytes with many kinds of exception.
         raise ContentError("is a damaged or incomplete image") from None
+
+
+def _without_damaged_metadata(png: bytes) -> bytes:
+    """Viewers skip an optional chunk whose checksum is wrong. Pillow would refuse the file."""
+    kept, at = bytearray(_PNG), len(_PNG)
+    while png[at + 4 : at + 8].isalpha():
+        end = at + 12 + int.from_bytes(png[at : at + 4])
+        chunk = png[at:end]
+        if chunk[4:5].isupper() or zlib.crc32(chunk[4:-4]).to_bytes(4) == chunk[-4:]:
+            kept += chunk
+        at = end
+    return bytes(kept) + png[at:]
 
 
 def _decode(image: Image.Image) -> None:
@@ -49,13 +79,14 @@ def _decode(image: Image.Image) -> None:
     image.load()
 
 
-def _is_plain(image: Image.Image) -> bool:
-    upright = image.getexif().get(ExifTags.Base.Orientation, 1) == 1
-    return upright and image.format in _SENT_AS_THEY_ARE and image.mode in _PLAIN_MODES
+def _turn_needed(image: Image.Image) -> Image.Transpose | None:
+    try:
+        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # Editors often leave broken EXIF on a good picture.
+        return None
 
 
-def _scaled_upright(image: Image.Image) -> Image.Image:
-    ImageOps.exif_transpose(image, in_place=True)
+def _scaled(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I;16"):
         # A plain conversion would clip to white instead of scaling.
         image = image.convert("I").point(lambda value: value / 257).convert("L")
