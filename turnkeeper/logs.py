@@ -45,7 +45,7 @@ class _Gate(logging.Filter):
     def filter(self, record: logging.LogRecord) -> bool:
         if record.levelno < self._level:
             return hasattr(record, "always")
-        package = record.name.partition(".")[0]
+        package = _package(record)
         if self._unredacted or package not in (*_QUOTING_LIBRARIES, "opentelemetry"):
             return True
         if record.levelno < logging.WARNING:
@@ -76,20 +76,25 @@ class _Formatter(logging.Formatter):
             line = {"time": when, "level": record.levelname.lower(), "service": self._service}
             line |= {"logger": record.name, "message": message, **ids}
             return json.dumps(line | ({"exception": "\n".join(stack)} if stack else {}))
-        head = f"{when} {record.levelname:<7} {self._service}: {message}"
+        source = "" if _package(record) in _OURS else f"{record.name}: "
+        head = f"{when} {record.levelname:<7} {self._service}: {source}{message}"
         head += "".join(f" {name}={json.dumps(ids[name], ensure_ascii=False)}" for name in ids)
         return "\n    ".join(map(printable, [head, *stack]))
 
     def _message(self, record: logging.LogRecord) -> str:
-        if self._unredacted or record.name.partition(".")[0] not in _QUOTING_LIBRARIES:
+        if self._unredacted or _package(record) not in _QUOTING_LIBRARIES:
             return record.getMessage()
         place = f"{record.filename}:{record.lineno}"
-        return f"{record.name} reported a problem at {place} (--log-unredacted shows its text)"
+        return f"a problem at {place} (--log-unredacted shows its text)"
 
     def _stack(self, error: BaseException) -> list[str]:
         if self._unredacted:
             return "".join(traceback.format_exception(error)).splitlines()
         return _stack_without_text(error, set())
+
+
+def _package(record: logging.LogRecord) -> str:
+    return record.name.partition(".")[0]
 
 
 def _stack_without_text(error: BaseException, seen: set[int]) -> list[str]:

@@ -45,7 +45,7 @@ class Listener:
     def __init__(self, listen: str, security: Security, limits: Limits, *, guarded: bool) -> None:
         self.server = transport.new_server(limits.message_bytes, limits.dead_peer_seconds)
         self._tls = security.tls
-        self._health = health.aio.HealthServicer()  # type: ignore[attr-defined]
+        self._health = health.aio.HealthServicer()
         self._names = [""]
         self._signalled = asyncio.Event()
         self._draining: asyncio.Task[Any] | None = None
