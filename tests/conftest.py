@@ -6,7 +6,7 @@ import pytest
 
 from turnkeeper.testing.service import clean_environment
 
-pytest_plugins = ["pytester", "tests.postgres"]
+pytest_plugins = ["pytester", "tests.postgres", "tests.client.shop"]
 
 
 def pytest_configure():
