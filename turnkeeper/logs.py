@@ -9,7 +9,7 @@ _IDS = ("session", "turn", "trace")
 _OURS = ("turnkeeper", "turnkeeper_cli", "session_service", "agent_service")
 # These quote the requests, replies and files that they handle. "client" is part of mcp.
 _QUOTING_LIBRARIES = frozenset(
-    {"aiohttp", "anthropic", "asyncio", "asyncpg", "charset_normalizer", "client", "concurrent"}
+    {"aiohttp", "anthropic", "asyncio", "asyncpg", "chardet", "client", "concurrent"}
     | {"grpc", "httpcore2", "httpx2", "mcp", "PIL", "py", "pypdf"}
 )
 _REPEAT_SECONDS = 60

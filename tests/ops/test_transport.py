@@ -1,6 +1,8 @@
 """The gRPC settings, on a bare listener."""
 
 import asyncio
+import os
+import signal
 import socket
 import sys
 from contextlib import contextmanager
@@ -10,15 +12,14 @@ import pytest
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
-from turnkeeper.testing import Service
+from turnkeeper.processes import ServiceProcess
 from turnkeeper.transport import open_channel
 
 BARE_SERVICE = """
-import sys
 from turnkeeper import limits, logs, security, serving
 
 async def main():
-    listener = serving.Listener(sys.argv[-1], security.Security(), limits.Limits(), guarded=False)
+    listener = serving.Listener("127.0.0.1:0", security.Security(), limits.Limits(), guarded=False)
     await listener.start([])
     await listener.until_signal()
 
@@ -29,17 +30,19 @@ serving.run_service("bare", main())
 
 @pytest.fixture(scope="module")
 def service():
-    with Service([sys.executable, "-c", BARE_SERVICE]) as service:
-        yield service
+    service = ServiceProcess([BARE_SERVICE], os.environ, program=[sys.executable, "-c"])
+    service.address = service.wait_for_address(60)
+    yield service
+    service.kill()
 
 
 @contextmanager
 def frozen(service):
-    service.freeze()
+    service.send_signal(signal.SIGSTOP)
     try:
         yield
     finally:
-        service.thaw()
+        service.send_signal(signal.SIGCONT)
 
 
 async def test_a_stream_from_a_frozen_server_ends_as_unavailable(service):
