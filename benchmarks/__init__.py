@@ -1,0 +1,1 @@
+"""Turnkeeper beside its peers, on one mock model. Run `python -m benchmarks --help`."""

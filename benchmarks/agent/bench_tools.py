@@ -1,0 +1,7 @@
+from turnkeeper import tool
+
+
+@tool
+async def add(a: int, b: int) -> int:
+    """Add two numbers."""
+    return a + b

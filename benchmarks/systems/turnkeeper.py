@@ -1,0 +1,106 @@
+"""Turnkeeper with its default settings, through Converse on the generated stubs."""
+
+import tempfile
+import uuid
+from collections.abc import AsyncIterator, Mapping
+from contextlib import ExitStack, asynccontextmanager
+from pathlib import Path
+
+import grpc
+
+from benchmarks.rig import Rig
+from benchmarks.systems.system import Conversation, System
+from benchmarks.workloads import WrongReply
+from turnkeeper.testing import Service
+from turnkeeper.transport import open_channel
+from turnkeeper.v1 import session_service_pb2 as api
+from turnkeeper.v1.event_pb2 import END_REASON_COMPLETED
+from turnkeeper.v1.message_pb2 import UserMessage
+from turnkeeper.v1.session_service_pb2_grpc import SessionServiceStub
+
+CONFIG = Path(__file__).resolve().parent.parent / "agent" / "turnkeeper.toml"
+
+
+class ConverseStream(Conversation):
+    def __init__(self, system: "Turnkeeper", session_id: str) -> None:
+        super().__init__(session_id)
+        self._call = system.stub.Converse()
+        self._commands = 0
+
+    async def attach(self) -> None:
+        await self._call.write(api.ConverseRequest(attach=api.Attach(session_id=self.session_id)))
+        await self._next()
+
+    async def send(self, message: str) -> None:
+        send = api.SendRequest(request_id=self._new_id(), message=UserMessage(text=message))
+        await self._call.write(api.ConverseRequest(send=send))
+
+    async def read(self) -> str | None:
+        while True:
+            event = (await self._next()).event
+            kind = event.WhichOneof("kind")
+            if kind == "text_delta":
+                return event.text_delta.text
+            if kind == "turn_ended" and event.turn_ended.reason == END_REASON_COMPLETED:
+                return None
+            if kind in ("turn_ended", "retrying"):
+                raise WrongReply(str(event))
+
+    async def interrupt(self, message: str) -> None:
+        command = api.InterruptRequest(request_id=self._new_id(), message=UserMessage(text=message))
+        await self._call.write(api.ConverseRequest(interrupt=command))
+        while not (await self._next()).event.HasField("turn_ended"):
+            pass
+
+    async def close(self) -> None:
+        await self._call.done_writing()
+        while isinstance(await self._call.read(), api.ConverseResponse):
+            pass
+
+    async def _next(self) -> api.ConverseResponse:
+        response = await self._call.read()
+        if not isinstance(response, api.ConverseResponse) or response.HasField("refusal"):
+            raise WrongReply(str(response))
+        return response
+
+    def _new_id(self) -> str:
+        self._commands += 1
+        return f"{self.session_id}-{self._commands}"
+
+
+class Turnkeeper(System):
+    def __init__(self, channel: grpc.aio.Channel, session: Service, agent: Service) -> None:
+        self.stub = SessionServiceStub(channel)
+        self.session = session
+        self.agent = agent
+        self.pids = [session.pid, agent.pid]
+
+    async def open(self, session_id: str = "") -> Conversation:
+        stream = ConverseStream(self, session_id)
+        await stream.attach()
+        return stream
+
+    async def fork(self, session_id: str, turns: int) -> str:
+        copy = uuid.uuid4().hex
+        await self.stub.ForkSession(
+            api.ForkSessionRequest(session_id=session_id, turn=turns, new_session_id=copy)
+        )
+        return copy
+
+
+@asynccontextmanager
+async def start_turnkeeper(
+    rig: Rig, *, store: str = "", env: Mapping[str, str] | None = None
+) -> AsyncIterator[Turnkeeper]:
+    """On a new SQLite file, unless `store` names another."""
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=rig.folder)))
+        agent = Service.agent(rig.model_url, config=CONFIG, env=env)
+        session = Service.session(
+            agent.address, store or folder / "bench.db", config=CONFIG, env=env
+        )
+        with rig.on_server_core():
+            stack.enter_context(agent)
+            stack.enter_context(session)
+        async with open_channel(session.address) as channel:
+            yield Turnkeeper(channel, session, agent)
