@@ -129,6 +129,12 @@ def test_a_decompression_bomb_is_refused_by_its_header(side):
         clean(png_claiming(side, side))
 
 
+def test_a_huge_progressive_jpeg_is_refused_by_its_header():
+    data = saved(halves((257, 257)), "JPEG", progressive=True)
+    with pytest.raises(ContentError, match="too many pixels"):
+        clean(data.replace(b"\x08\1\1\1\1\3", b"\x08\x20\0\x20\0\3", 1))
+
+
 def test_a_pdf_keeps_its_bytes_whatever_its_label():
     data = pdf(3)
     cleaned = clean(data, "application/octet-stream")

@@ -1,5 +1,6 @@
 """Turns an image into one that the API takes, however many others the session holds."""
 
+import threading
 import zlib
 from io import BytesIO
 
@@ -13,7 +14,7 @@ from turnkeeper.limits import MIB
 MAX_SIDE = 2000
 # The strictest host of the API takes 5 MB as base64.
 MAX_BYTES = 2 * MIB
-# A 50-megapixel photo passes. A JPEG counts at the reduced size at which it is decoded.
+# A 50-megapixel photo passes. A baseline JPEG counts at the size at which it is decoded.
 MAX_DECODED_PIXELS = 52_000_000
 
 _SENT_AS_THEY_ARE = ("JPEG", "PNG", "GIF", "WEBP")
@@ -33,6 +34,9 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 
+# One large image takes hundreds of megabytes while it is decoded.
+_decoders = threading.Semaphore(2)
+
 register_heif_opener()
 
 
@@ -41,7 +45,7 @@ def fit_image(data: bytes) -> tuple[str, bytes]:
     if data.startswith(_PNG):
         data = _without_damaged_metadata(data)
     try:
-        with Image.open(BytesIO(data), formats=_READ) as image:
+        with _decoders, Image.open(BytesIO(data), formats=_READ) as image:
             small = max(image.size) <= MAX_SIDE and len(data) <= MAX_BYTES
             _decode(image)
             turn = _turn_needed(image)
@@ -73,7 +77,9 @@ def _without_damaged_metadata(png: bytes) -> bytes:
 
 def _decode(image: Image.Image) -> None:
     scale = min(1, MAX_SIDE / max(image.size))
-    image.draft(None, (max(1, int(image.width * scale)), max(1, int(image.height * scale))))
+    # A progressive JPEG takes the memory of its full size, whatever size is asked for.
+    if not image.info.get("progressive") or image.width * image.height <= MAX_DECODED_PIXELS:
+        image.draft(None, (max(1, int(image.width * scale)), max(1, int(image.height * scale))))
     if image.width * image.height > MAX_DECODED_PIXELS:
         raise ContentError(_TOO_MANY_PIXELS)
     image.load()

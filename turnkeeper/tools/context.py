@@ -59,15 +59,15 @@ class ToolContext:
         """A client of another deployment. Its only credentials are the `token` and `tls` given."""
         from turnkeeper import Client
 
-        self._clients.append(client := Client(server, **self._origin(), **options))
-        return client
+        self._clients.append(Client(server, **self._origin(), **options))
+        return self._clients[-1]
 
     def blocking_client_for(self, server: str, **options: Any) -> BlockingClient:
         """The same, for a plain function."""
         from turnkeeper import BlockingClient
 
-        self._blocking_clients.append(client := BlockingClient(server, **self._origin(), **options))
-        return client
+        self._blocking_clients.append(BlockingClient(server, **self._origin(), **options))
+        return self._blocking_clients[-1]
 
     async def close(self) -> None:
         self.cancelled.set()

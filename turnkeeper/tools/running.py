@@ -45,6 +45,13 @@ async def wind_down(seconds: float) -> None:
     """Give cancelled calls a moment to clean up before the process ends."""
     if _winding_down:
         await asyncio.wait(_winding_down, timeout=seconds)
+    stubborn = [task for task in _winding_down if task.cancel()]
+    for task in stubborn:
+        # The loop would wait for ever for a call that swallows every cancellation.
+        # Closing its coroutine is the one ending that it cannot refuse.
+        if coroutine := task.get_coro():
+            coroutine.close()
+    await asyncio.gather(*stubborn, return_exceptions=True)
 
 
 async def in_thread(function: Callable[[], Result]) -> Result:
