@@ -32,7 +32,8 @@ from turnkeeper.v1.message_pb2 import ToolCall
 
 log = logging.getLogger(__name__)
 
-Stream = grpc.aio.ServicerContext[RunTurnRequest, RunTurnResponse]
+# Requests come as bytes, because asking a parsed history for its size means encoding it again.
+Stream = grpc.aio.ServicerContext[bytes, RunTurnResponse]
 
 _LIFE_SECONDS = 3
 # A history this large is rendered in a thread: it takes milliseconds, and may hold PDFs to parse.
@@ -81,8 +82,9 @@ class Attempt:
 
     async def run(self) -> None:
         try:
-            while isinstance(request := await self._stream.read(), RunTurnRequest):
-                self._obey(request)
+            while isinstance(data := await self._stream.read(), bytes):
+                self._history_bytes += len(data)
+                self._obey(RunTurnRequest.FromString(data))
             self._close(sparing=self._writer)
             # gRPC cannot send the status while the stream's first write is under way.
             async with self._writing:
@@ -104,9 +106,7 @@ class Attempt:
     def _obey(self, request: RunTurnRequest) -> None:
         if request.HasField("start"):
             self._context = request.start
-        if request.entries:
-            self._entries.extend(request.entries)
-            self._history_bytes += request.ByteSize()
+        self._entries.extend(request.entries)
         if request.roll_call:
             self._start(self._send(RunTurnResponse(ready=True)))
         if not (request.run or request.go_ahead):

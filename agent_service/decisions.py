@@ -43,7 +43,7 @@ _FIRST_BACKOFF_SECONDS = 0.5
 _STALL_RETRIES = 2
 _SUMMARY_HALVINGS = 3
 # Summaries in a row, with no reply between them.
-_SUMMARIES = 6
+_SUMMARIES = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +80,9 @@ class _Recovery:
 class Decider:
     """One per attempt at a turn."""
 
+    # Of the last request: the history as it is stored, and with any trial applied.
     _view: View
+    _view_on_trial: View
     _rendered: Rendered
 
     def __init__(
@@ -109,6 +111,7 @@ class Decider:
         if (trial := recovery.trial) is not None:
             tried = Entry(place=entries[-1].place + 1, edit=trial.edited, opaque=trial.opaque)
             view = view_of([*entries, tried])
+        self._view_on_trial = view
         self._rendered = render(view, self.prompt, thinking=not recovery.drops_thinking)
         return Request(self._rendered.body)
 
@@ -138,7 +141,7 @@ class Decider:
         response = RunTurnResponse(edit=recovery.trial)
         fill_reply(response.reply, completion, record, self._plan_call)
         if record.stop:
-            if _unfinished_in_a_row(view) + 1 >= self._limits.unfinished_replies:
+            if view.unfinished + 1 >= self._limits.unfinished_replies:
                 response.end.reason = END_REASON_LIMIT
                 response.end.detail = (
                     f"The model stopped short ({stop_reason}) {self._limits.unfinished_replies} "
@@ -173,10 +176,12 @@ class Decider:
             return _again("The context is full. Summarizing less of the earlier conversation.")
         if fault.cause == Cause.OVERFLOW:
             return self._overflowed(fault)
-        if fault.cause == Cause.SIGNATURE and self._rendered.has_thinking:
+        # Thinking is the cheapest thing to lose, so it is the first suspect.
+        named = set_aside.named_by(fault.words, self._view, self._rendered)
+        if self._rendered.has_thinking and (fault.cause == Cause.SIGNATURE or named is None):
             recovery.drops_thinking = True
-            return _again("The model's API rejected earlier thinking. Trying without it.")
-        return self._rejected(fault)
+            return _again("The model's API rejected the request. Trying without earlier thinking.")
+        return self._rejected(fault, named)
 
     def _back_off(self, fault: Fault) -> Decision:
         recovery, limits = self._recovery, self._limits
@@ -192,12 +197,12 @@ class Decider:
         wait = max(backoff, min(fault.retry_after, limits.model_backoff_seconds))
         return _again(retry_words(fault, recovery.retries, wait), wait)
 
-    def _rejected(self, fault: Fault) -> Decision:
+    def _rejected(self, fault: Fault, named: set_aside.Choice | None) -> Decision:
         recovery = self._recovery
         reason = f"the model's API rejected it: {fault.words}"
-        if choice := set_aside.named_by(fault.words, self._view, self._rendered):
+        if named is not None:
             recovery.trial = recovery.suspects = recovery.rejection = None
-            return Decision(RunTurnResponse(edit=choice.edit(reason)))
+            return Decision(RunTurnResponse(edit=named.edit(reason)))
         if recovery.suspects is None or recovery.rejection is None:
             recovery.suspects = set_aside.suspects(fault.words, self._view)
             recovery.rejection = fault
@@ -207,26 +212,24 @@ class Decider:
         return self._fail(recovery.rejection)
 
     def _overflowed(self, fault: Fault) -> Decision:
-        recovery, view = self._recovery, self._view
+        recovery, view = self._recovery, self._view_on_trial
         tokens, limit = _tokens_and_limit(fault.words)
         share = limit / tokens if tokens > limit else 1.0
-        weights = {entry.seq: weight_of(view, kind, entry) for kind, entry in view.shown}
-        total = self.prompt.size + len(view.summary) + sum(weights.values())
-
-        def too_big_alone(weight: int) -> bool:
-            # A token is at least a byte, whatever the estimate says.
-            return weight > max(total * share, limit)
-
-        if too_big_alone(self.prompt.size) or recovery.summaries == _SUMMARIES:
+        history = len(view.summary) + sum(weight_of(view, *item) for item in view.shown)
+        # In characters. A token is at least one, whatever the estimate says.
+        room = max((self.prompt.size + history) * share, limit) - self.prompt.size
+        if room < 0:
             return self._fail(fault)
-        waiting = [item for item in set_aside.unanswered(view) if item[0] == "message"]
-        waiting.sort(key=lambda item: weights[item[1].seq], reverse=True)
-        # Summarising the rest would not make room for a message that can never fit.
-        if recovery.trial or not (waiting and too_big_alone(weights[waiting[0][1].seq])):
+        # Summarising the rest would not make room for messages that can never fit.
+        waiting = sum(weight_of(view, *item) for item in set_aside.waiting_messages(view))
+        if waiting <= room and recovery.summaries < _SUMMARIES:
             recovery.summary, recovery.halvings = plan_summary(view, share), 0
             if recovery.summary is not None:
                 return _again("The context is full. Summarizing the earlier conversation.")
-        if choice := set_aside.next_largest(view, waiting, recovery.trial):
+        largest_first = sorted(
+            set_aside.waiting_messages(self._view), key=lambda item: -weight_of(self._view, *item)
+        )
+        if choice := set_aside.next_largest(self._view, largest_first, recovery.trial):
             recovery.trial = choice.edit(f"it does not fit in the context: {fault.words}")
             return _again("The newest input does not fit in the context. Trying without it.")
         return self._fail(fault)
@@ -251,14 +254,3 @@ def _tokens_and_limit(words: str) -> tuple[int, int]:
     if figures is None:
         return 0, 0
     return int(figures[1]), max(1, int(figures[3]) - int(figures[2] or 0))
-
-
-def _unfinished_in_a_row(view: View) -> int:
-    """Read from the log, so that the count holds across attempts."""
-    count = 0
-    for _, entry in reversed(view.shown):
-        record = view.records.get(entry.seq)
-        if record is None or not record.stop:
-            break
-        count += 1
-    return count

@@ -5,10 +5,8 @@ from pathlib import Path
 
 from agent_service.attempt import Shared
 from agent_service.model.api import ModelApi
-from agent_service.servicer import Servicer
+from agent_service.servicer import SERVICE, Servicer
 from agent_service.tools import Toolboxes
-from turnkeeper.agent.v1.agent_service_pb2 import DESCRIPTOR
-from turnkeeper.agent.v1.agent_service_pb2_grpc import add_AgentServiceServicer_to_server
 from turnkeeper.security import Security
 from turnkeeper.serving import Listener, run_service
 from turnkeeper.settings import load_settings
@@ -29,8 +27,8 @@ async def _serve(listen: str, config: Path | None, security: Security) -> None:
         listener = Listener(listen, security, settings.limits, guarded=bool(security.secret))
         async with toolboxes:
             servicer = Servicer(Shared(settings, model, toolboxes), security)
-            add_AgentServiceServicer_to_server(servicer, listener.server)
-            await listener.start([DESCRIPTOR.services_by_name["AgentService"].full_name])
+            servicer.add_to(listener.server)
+            await listener.start([SERVICE])
             try:
                 await listener.until_signal()
                 await servicer.drain()

@@ -8,16 +8,24 @@ from typing import Any
 import grpc
 
 from agent_service.attempt import Attempt, Shared, Stream, agent_name, unknown_agent
-from turnkeeper.agent.v1.agent_service_pb2 import RunTaskRequest, RunTaskResponse
-from turnkeeper.agent.v1.agent_service_pb2_grpc import AgentServiceServicer
+from turnkeeper.agent.v1.agent_service_pb2 import (
+    DESCRIPTOR,
+    RunTaskRequest,
+    RunTaskResponse,
+    RunTurnResponse,
+)
 from turnkeeper.security import Security
 from turnkeeper.v1.event_pb2 import TOOL_STATUS_ERROR, ToolFinished
 from turnkeeper.v1.message_pb2 import ToolOutput
 
+SERVICE = DESCRIPTOR.services_by_name["AgentService"].full_name
+
 Context = grpc.aio.ServicerContext[Any, Any]
+# gRPC has its own uses for RESOURCE_EXHAUSTED, some of them after a tool has run.
+BUSY = (("turnkeeper-reason", "BUSY"),)
 
 
-class Servicer(AgentServiceServicer):
+class Servicer:
     def __init__(self, shared: Shared, security: Security) -> None:
         self._shared = shared
         self._security = security
@@ -25,7 +33,18 @@ class Servicer(AgentServiceServicer):
         self._calls = 0
         self._drained = asyncio.Event()
 
-    async def RunTurn(self, request_iterator: object, context: Stream) -> None:  # type: ignore[override]
+    def add_to(self, server: grpc.aio.Server) -> None:
+        handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
+            "RunTurn": grpc.stream_stream_rpc_method_handler(
+                self._run_turn, response_serializer=RunTurnResponse.SerializeToString
+            ),
+            "RunTask": grpc.unary_unary_rpc_method_handler(
+                self._run_task, RunTaskRequest.FromString, RunTaskResponse.SerializeToString
+            ),
+        }
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
+
+    async def _run_turn(self, _requests: object, context: Stream) -> None:
         attempts = self._shared.attempts
         async with self._admit(context, len(attempts)):
             attempt = Attempt(self._shared, context)
@@ -35,7 +54,7 @@ class Servicer(AgentServiceServicer):
             finally:
                 attempts.discard(attempt)
 
-    async def RunTask(self, request: RunTaskRequest, context: Context) -> RunTaskResponse:
+    async def _run_task(self, request: RunTaskRequest, context: Context) -> RunTaskResponse:
         # Tasks are counted apart, so that long ones cannot keep out the turns that await them.
         async with self._admit(context, self._calls - len(self._shared.attempts)):
             name = agent_name(request.context)
@@ -65,10 +84,12 @@ class Servicer(AgentServiceServicer):
         await self._security.require_secret(context)
         limit = self._shared.settings.limits.concurrent_turns
         if self._draining:
-            await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "the agent service is draining")
+            await context.abort(
+                grpc.StatusCode.RESOURCE_EXHAUSTED, "the agent service is draining", BUSY
+            )
         if running >= limit:
             words = f"the agent service is full (limits.concurrent_turns = {limit})"
-            await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, words)
+            await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, words, BUSY)
         self._calls += 1
         try:
             yield

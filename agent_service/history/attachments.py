@@ -1,6 +1,5 @@
 """Attachments as content blocks, and which of them still fit in one request."""
 
-import base64
 import hashlib
 import io
 from collections import deque
@@ -14,9 +13,8 @@ from turnkeeper.v1.message_pb2 import Attachment
 
 _PDF = "application/pdf"
 _IMAGES = frozenset({"image/jpeg", "image/png", "image/gif", "image/webp"})
-# Images, PDF pages and bytes: what every model takes in one request. The bytes become 28 MB of
-# base64, which leaves 4 of the API's 32 MB for text.
-_BUDGET = (100, 100, 21_000_000)
+# These become 28 MB of base64, which leaves 4 of a request's 32 MB for text.
+_MAX_BYTES = 21_000_000
 
 # Counting means parsing, and every request would do it again. By the file's digest.
 _page_counts: dict[bytes, int] = {}
@@ -31,16 +29,20 @@ class Crowding:
     place: int = 0
 
 
-def crowd_out(view: View) -> Crowding:
+def crowd_out(view: View, model: str) -> Crowding:
     """Leave the oldest attachments out as newer ones need their room.
 
     Leaving one out rewrites history, which costs the prompt cache and all earlier thinking.
     So half of the room is freed at a time. No later entry brings an attachment back.
     """
     crowding = Crowding(set())
-    held: list[deque[tuple[int, int]]] = [deque() for _ in _BUDGET]
+    # Of the models in service, only the 4.5 ones have the small context and its lower limit.
+    most = 100 if "-4-5" in model else 600
+    # Images, PDF pages and bytes.
+    budgets = (most, most, _MAX_BYTES)
+    held: list[deque[tuple[int, int]]] = [deque() for _ in budgets]
     costs: dict[tuple[int, int], tuple[int, int, int]] = {}
-    totals = [0] * len(_BUDGET)
+    totals = [0] * len(budgets)
 
     def leave_out(key: tuple[int, int]) -> None:
         crowding.left_out.add(key)
@@ -57,7 +59,7 @@ def crowd_out(view: View) -> Crowding:
                 totals[measure] += cost
                 if cost:
                     held[measure].append(key)
-            for measure, (budget, keys) in enumerate(zip(_BUDGET, held, strict=True)):
+            for measure, (budget, keys) in enumerate(zip(budgets, held, strict=True)):
                 if totals[measure] <= budget:
                     continue
                 # The newest stays: whether it is too much on its own is for the API to say.
@@ -92,8 +94,14 @@ def label_of(attachment: Attachment) -> str:
 
 
 def _base64_source(attachment: Attachment) -> Json:
-    data = orjson.Fragment(b'"%b"' % base64.b64encode(attachment.data))
-    return {"type": "base64", "media_type": attachment.media_type, "data": data}
+    """msgspec encodes bytes as base64."""
+    return {"type": "base64", "media_type": attachment.media_type, "data": attachment.data}
+
+
+def pictures_in(attachment: Attachment) -> int:
+    """How many images or pages the model is shown."""
+    images, pages, _ = _costs(attachment)
+    return images + pages
 
 
 def _costs(attachment: Attachment) -> tuple[int, int, int]:

@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 
-import orjson
+import msgspec
 
 from agent_service.history.record import Json, PromptRecord
 from turnkeeper.settings import Agent
@@ -42,7 +42,7 @@ def build_prompt(
     if agent.thinking_display:
         fields["thinking"] = {"type": "adaptive", "display": agent.thinking_display}
     if tools:
-        fields["tools"] = orjson.Fragment(tools_json)
+        fields["tools"] = msgspec.Raw(tools_json)
     if system:
         # This one lets all sessions of an agent share its tools and system prompt.
         fields["system"] = [{"type": "text", "text": system, "cache_control": _CACHE}]

@@ -7,7 +7,9 @@ Changing them costs every stored session both, once.
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
+import msgspec
 import orjson
 
 from agent_service.history.attachments import (
@@ -48,14 +50,14 @@ class Rendered:
     # For each block of each message, the seq of the entry that it shows, or 0.
     sources: list[list[int]]
     has_thinking: bool
-    crowding: Crowding
 
 
 def render(view: View, prompt: Prompt, *, thinking: bool = True) -> Rendered:
-    writer = _Writer(view, thinking and view.prompt.digest == prompt.record.digest)
+    writer = _Writer(view, prompt.model, thinking and view.prompt.digest == prompt.record.digest)
     writer.write()
-    body = orjson.dumps(prompt.fields | {"messages": writer.messages})
-    return Rendered(body, writer.messages, writer.sources, writer.has_thinking, writer.crowding)
+    # Unlike orjson, it takes the integers past 64 bits that a stored block may hold.
+    body = msgspec.json.encode(prompt.fields | {"messages": writer.messages})
+    return Rendered(body, writer.messages, writer.sources, writer.has_thinking)
 
 
 def is_json_object(text: str) -> bool:
@@ -74,17 +76,21 @@ def _is_blank(text: str) -> bool:
 
 
 class _Writer:
-    def __init__(self, view: View, thinking: bool) -> None:
+    def __init__(self, view: View, model: str, thinking: bool) -> None:
         self.messages: list[Json] = []
         self.sources: list[list[int]] = []
         self.has_thinking = False
-        self.crowding = crowd_out(view)
         self._view = view
-        self._thinking_from = max(view.thinking_from, self.crowding.place) if thinking else 2**32
+        self._model = model
+        self._thinking = thinking
         self._results = {e.result.call_id: e for kind, e in view.shown[::-1] if kind == "result"}
         self._call_ids: set[str] = set()
         self._role = ""
         self._paused = False
+
+    @cached_property
+    def _crowding(self) -> Crowding:
+        return crowd_out(self._view, self._model)
 
     def write(self) -> None:
         if self._view.summary:
@@ -134,7 +140,7 @@ class _Writer:
         for position, attachment in enumerate(attachments):
             if seq in self._view.stripped:
                 block = missing_block(attachment, "the model's API would not take it")
-            elif (seq, position) in self.crowding.left_out:
+            elif (seq, position) in self._crowding.left_out:
                 block = missing_block(attachment, "newer attachments need its room")
             elif text_only and not attachment.media_type.startswith("text/"):
                 block = missing_block(attachment, "an error result holds only text")
@@ -150,12 +156,13 @@ class _Writer:
         if seq in self._view.set_aside:
             blocks = [_text(SET_ASIDE), *(self._call_block({}, call, "{}") for call in calls)]
         elif record.blocks or calls:
-            blocks = self._stored_blocks(reply, record, entry.place >= self._thinking_from)
+            blocks = self._stored_blocks(reply, record, self._keeps_thinking(entry, record))
         else:
             text = reply.text
             blocks = [] if _is_blank(text) else [_text(text)]
         if blocks:
-            self._prompt_for_reply()
+            if self._role != "user":
+                self._prompt_for_reply()
             self._paused = record.stop == "paused" and seq not in self._view.set_aside
         for block in blocks:
             self._add("assistant", block, seq)
@@ -168,6 +175,14 @@ class _Writer:
         elif blocks and reply.partial:
             self._add("user", _text(INTERRUPTED))
 
+    def _keeps_thinking(self, entry: Entry, record: Record) -> bool:
+        return (
+            self._thinking
+            and entry.place >= self._view.thinking_from
+            and any(block.get("type") in THINKING for block in record.blocks)
+            and entry.place >= self._crowding.place
+        )
+
     def _stored_blocks(self, reply: AssistantMessage, record: Record, thinking: bool) -> list[Json]:
         """The record gives the order, and the AssistantMessage the content."""
         blocks: list[Json] = []
@@ -179,9 +194,7 @@ class _Writer:
                 block = dict(stored)
                 end = start + block.pop("chars", 0)
                 block["text"], start = text[start:end], end
-                if _is_blank(block["text"]):
-                    altered = True
-                else:
+                if not _is_blank(block["text"]):
                     blocks.append(block)
             elif kind == "tool_use":
                 if (call := next(calls, None)) is not None:
@@ -212,7 +225,7 @@ class _Writer:
             "id": call_id,
             "name": _NOT_IN_NAME.sub("_", stored.get("name", call.name)[:128]) or "unnamed",
             # As text, so that integers stay exact and keys keep their order.
-            "input": orjson.Fragment(input_json if is_json_object(input_json) else "{}"),
+            "input": msgspec.Raw(input_json if is_json_object(input_json) else "{}"),
         }
 
     def _write_result(self, call_id: str, entry: Entry | None) -> None:

@@ -1,5 +1,6 @@
 """Chooses what to set aside when the model's API rejects or refuses a request."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -74,6 +75,12 @@ def unanswered(view: View) -> list[Item]:
     while start and (view.shown[start - 1][0] != "reply" or view.shown[start - 1][1].reply.partial):
         start -= 1
     return [item for item in view.shown[start:] if item[1].seq not in view.set_aside]
+
+
+def waiting_messages(view: View) -> list[Item]:
+    """The messages that end the history, which no summary covers."""
+    newest = itertools.takewhile(lambda item: item[0] == "message", reversed(view.shown))
+    return [item for item in newest if item[1].seq not in view.set_aside][::-1]
 
 
 def _standing(view: View) -> list[Item]:

@@ -24,6 +24,8 @@ class View:
     prompt: PromptRecord = field(default_factory=lambda: PromptRecord("", []))
     # Refusals since the last whole reply.
     refusals: int = 0
+    # Replies that stopped short since the last message or result.
+    unfinished: int = 0
 
     def attachments_of(self, kind: str, entry: Entry) -> Sequence[Attachment]:
         if kind == "reply" or entry.seq in self.set_aside or entry.seq in self.stripped:
@@ -46,6 +48,8 @@ def view_of(entries: Sequence[Entry]) -> View:
             view.shown.append((kind, entry))
             if kind == "reply":
                 _note_reply(view, entry)
+            else:
+                view.unfinished = 0
     if view.summarized_through:
         view.shown = [item for item in view.shown if item[1].place > view.summarized_through]
     return view
@@ -53,8 +57,11 @@ def view_of(entries: Sequence[Entry]) -> View:
 
 def last_prompt(entries: Sequence[Entry]) -> PromptRecord | None:
     """View.prompt, for a caller that needs nothing else."""
-    records = (decode_record(entry.opaque) for entry in entries if b'"prompt":' in entry.opaque)
-    return next((record.prompt for record in reversed(list(records)) if record.prompt), None)
+    for entry in reversed(entries):
+        opaque = entry.opaque
+        if opaque and b'"prompt":' in opaque and (prompt := decode_record(opaque).prompt):
+            return prompt
+    return None
 
 
 def _apply_edit(view: View, entry: Entry) -> None:
@@ -70,6 +77,7 @@ def _note_reply(view: View, entry: Entry) -> None:
         view.refusals = 0
     if opaque := entry.opaque:
         view.records[entry.seq] = record = decode_record(opaque)
+        view.unfinished += bool(record.stop)
         if record.prompt or record.drops_thinking:
             view.thinking_from = entry.place
             view.prompt = record.prompt or view.prompt

@@ -23,6 +23,8 @@ class ModelApi:
     def __init__(self, client: anthropic.AsyncAnthropic, limits: Limits) -> None:
         self._client = client
         self._limits = limits
+        # Given whole, it is not joined and parsed again for each request.
+        self._url = str(client.base_url.join("v1/messages"))
 
     @classmethod
     async def from_environment(cls, limits: Limits) -> Self:
@@ -44,7 +46,7 @@ class ModelApi:
         try:
             async with clock:
                 response = await self._client.post(
-                    "/v1/messages", cast_to=httpx2.Response, content=body, stream=True
+                    self._url, cast_to=httpx2.Response, content=body, stream=True
                 )
                 return await self._read(response.extensions[SOURCE], parser, relay, clock)
         except anthropic.APIStatusError as error:

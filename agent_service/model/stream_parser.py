@@ -72,7 +72,7 @@ class StreamParser:
 
     @property
     def has_deltas(self) -> bool:
-        return bool(self._text or self._thinking)
+        return any(self._text) or bool(self._thinking)
 
     def take_deltas(self) -> tuple[str, str]:
         """The thinking and the text that have come since the last call."""
@@ -88,16 +88,19 @@ class StreamParser:
         return mend_surrogates(text)
 
     def _read(self, lines: list[bytes]) -> None:
+        loads, pieces, shown = orjson.loads, self._pieces, self._text
         for line in lines:
             try:
-                event = orjson.loads(line)
+                event = loads(line)
             except orjson.JSONDecodeError:
                 event = _load_exactly(line)
             kind = event["type"]
             if kind == "content_block_delta":
                 delta = event["delta"]
-                if delta["type"] == "text_delta":
-                    self._add(event["index"], delta["text"], self._text)
+                # Nearly every event is this one, so it is spared a call.
+                if delta["type"] == "text_delta" and type(text := delta["text"]) is str:
+                    pieces[event["index"]].append(text)
+                    shown.append(text)
                 else:
                     self._read_other_delta(event["index"], delta)
             elif kind == "ping":
@@ -118,6 +121,8 @@ class StreamParser:
 
     def _read_other_delta(self, index: int, delta: Json) -> None:
         match delta["type"]:
+            case "text_delta":
+                raise TypeError("text that is not a string")
             case "input_json_delta":
                 self._add(index, delta["partial_json"])
             case "thinking_delta":
