@@ -5,7 +5,8 @@ import gc
 import itertools
 import json
 import re
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import uvloop
 
@@ -19,6 +20,7 @@ _LAST_CHUNK = b"0\r\n\r\n"
 _SERIAL = b"#" * 12
 _SUM = b"%d" % sum(workloads.ADD_INPUT.values())
 _BY_NAME = {workload.name.encode(): workload for workload in WORKLOADS}
+_PACE_MS = round(PACE_SECONDS * 1000)
 _serials = itertools.count()
 
 
@@ -36,7 +38,7 @@ def _text_delta(text: str) -> bytes:
 
 
 def _opening() -> bytes:
-    message = {
+    message: dict[str, Any] = {
         "id": f"msg_{_SERIAL.decode()}",
         "type": "message",
         "role": "assistant",
@@ -86,11 +88,54 @@ _PACED_DELTA = _chunk(_text_delta(_BLANK)).replace(_BLANK.encode(), b"%b")
 _PACED_CLOSING = _chunk(_closing(calls=False)) + _LAST_CHUNK
 
 
+class Stream(NamedTuple):
+    transport: asyncio.Transport
+    deltas: int
+    began_ms: int
+
+
+class Pacer:
+    """Streams that begin in the same millisecond of the pace share a timer, which costs less."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._groups: dict[int, list[Stream]] = {}
+
+    def add(self, transport: asyncio.Transport, deltas: int) -> None:
+        now = round(self._loop.time() * 1000)
+        if now % _PACE_MS not in self._groups:
+            self._groups[now % _PACE_MS] = []
+            self._wake_after(now)
+        self._groups[now % _PACE_MS].append(Stream(transport, deltas, now))
+
+    def _wake_after(self, now: int) -> None:
+        self._loop.call_at((now + _PACE_MS) / 1000, self._tick, now + _PACE_MS)
+
+    def _tick(self, now: int) -> None:
+        going = []
+        for stream in self._groups.pop(now % _PACE_MS):
+            transport, deltas, began = stream
+            index = (now - began) // _PACE_MS
+            if transport.is_closing():
+                continue
+            if index == deltas:
+                transport.write(_PACED_CLOSING)
+                continue
+            if index > 0:
+                transport.write(_PACED_DELTA % workloads.stamp(index))
+            going.append(stream)
+        if going:
+            self._groups[now % _PACE_MS] = going
+            self._wake_after(now)
+
+
 class Connection(asyncio.Protocol):
+    def __init__(self, pacer: Pacer) -> None:
+        self._pacer = pacer
+        self._received = bytearray()
+
     def connection_made(self, transport: Any) -> None:
         self._transport: asyncio.Transport = transport
-        self._loop = asyncio.get_running_loop()
-        self._received = bytearray()
 
     def data_received(self, data: bytes) -> None:
         received = self._received
@@ -113,7 +158,7 @@ class Connection(asyncio.Protocol):
             self._refuse("the request names no workload")
         elif isinstance(workload, Paced):
             self._transport.write(_numbered(_PACED_OPENING) + _PACED_DELTA % workloads.stamp(0))
-            self._schedule(1, workload.deltas, self._loop.time())
+            self._pacer.add(self._transport, workload.deltas)
         elif workload is workloads.LONG and len(request) < history_bytes:
             self._refuse("the long history is missing")
         elif (result := request.find(b'"tool_result"', at)) < 0:
@@ -122,18 +167,6 @@ class Connection(asyncio.Protocol):
             self._refuse("the tool's result is wrong")
         else:
             self._transport.write(_numbered(_UNPACED[workload.name][1]))
-
-    def _schedule(self, index: int, count: int, began: float) -> None:
-        self._loop.call_at(began + index * PACE_SECONDS, self._tick, index, count, began)
-
-    def _tick(self, index: int, count: int, began: float) -> None:
-        if self._transport.is_closing():
-            return
-        if index == count:
-            self._transport.write(_PACED_CLOSING)
-        else:
-            self._transport.write(_PACED_DELTA % workloads.stamp(index))
-            self._schedule(index + 1, count, began)
 
     def _refuse(self, why: str) -> None:
         body = json.dumps(
@@ -146,7 +179,7 @@ class Connection(asyncio.Protocol):
 
 async def main() -> None:
     loop = asyncio.get_running_loop()
-    server = await loop.create_server(Connection, "127.0.0.1", 0, backlog=4096)
+    server = await loop.create_server(partial(Connection, Pacer()), "127.0.0.1", 0, backlog=4096)
     gc.freeze()
     print(f"listening on 127.0.0.1:{server.sockets[0].getsockname()[1]}", flush=True)
     await server.serve_forever()

@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+from collections.abc import Iterator
 from dataclasses import asdict
 from datetime import UTC, datetime
 from html import escape
@@ -12,7 +13,7 @@ import orjson
 
 from benchmarks.comparison import MEASURES, OURS, Results, ratio, values_of
 
-BUSY_DRIVER = 0.9
+BUSY = 0.9
 
 _WIDTH, _ROW, _BARS_FROM, _BARS_WIDTH = 720, 20, 110, 520
 
@@ -30,14 +31,18 @@ def table(results: Results) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
-def warnings(results: Results) -> list[str]:
-    return [
-        f"{system}, {name}: the driver and the mock used {load:.0%} of their core, and may have "
-        "been the limit"
-        for system, figures in results.items()
-        for name, figure in figures.items()
-        if isinstance(load := figure.details.get("driver_load"), float) and load > BUSY_DRIVER
-    ]
+def warnings(results: Results) -> Iterator[str]:
+    """Signs that a figure shows the rig's limit, not the system's."""
+    for system, figures in results.items():
+        for name, figure in figures.items():
+            driver, server = (figure.details.get(f"{part}_load") for part in ("driver", "server"))
+            if isinstance(driver, float) and driver > BUSY:
+                yield f"{system}, {name}: the driver and the mock used {driver:.0%} of their core"
+            if isinstance(server, float) and server < BUSY and "turns" in figure.details:
+                yield (
+                    f"{system}, {name}: the server used only {server:.0%} of its core, so it "
+                    "waited for the disk, the driver or another program"
+                )
 
 
 def save(results: Results, folder: Path, *, quick: bool) -> None:

@@ -48,20 +48,20 @@ class SimulatedModel:
         self._listen = listen
         self._record = record
         self._initial = steps, context_window, thinks
-        self._cache = PromptCache()
-        self._paused_texts: deque[str] = deque(maxlen=1000)
-        self._accepted = 0
         self._stopping: Signal[None] = Signal("the model to stop")
         self._thread: threading.Thread | None = None
         self.reset()
 
     def reset(self) -> None:
-        """Go back to how the model was made: no added script, no request, no rejection."""
+        """Go back to how the model was made: no added script, request, rejection or cache."""
         steps, self.context_window, self.thinks = self._initial
         self.rejections: list[Rejection] = []
         self._script_failures: list[str] = []
         self._unkeyed = Script(*steps)
         self._keyed: list[Script] = []
+        self._cache = PromptCache()
+        self._paused_texts: deque[str] = deque(maxlen=1000)
+        self._accepted = 0
 
     def add(self, *steps: Step) -> None:
         """Script the answers to requests that no keyed script answers."""
