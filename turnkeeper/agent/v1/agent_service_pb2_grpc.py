@@ -29,8 +29,9 @@ class AgentServiceStub:
     """Talks to the model and runs tools for the session service. It keeps no state
     between calls. Clients never call it.
 
-    An agent that is full or draining refuses a new call with RESOURCE_EXHAUSTED,
-    before it does anything. The session service then tries elsewhere or waits.
+    An agent that is full or draining refuses a new call with RESOURCE_EXHAUSTED
+    and the trailer "turnkeeper-reason: BUSY", before it does anything. The session
+    service then tries elsewhere or waits.
     """
 
     def __init__(self, channel):
@@ -55,8 +56,9 @@ class AgentServiceServicer:
     """Talks to the model and runs tools for the session service. It keeps no state
     between calls. Clients never call it.
 
-    An agent that is full or draining refuses a new call with RESOURCE_EXHAUSTED,
-    before it does anything. The session service then tries elsewhere or waits.
+    An agent that is full or draining refuses a new call with RESOURCE_EXHAUSTED
+    and the trailer "turnkeeper-reason: BUSY", before it does anything. The session
+    service then tries elsewhere or waits.
     """
 
     def RunTurn(self, request_iterator, context):
@@ -101,8 +103,9 @@ class AgentService:
     """Talks to the model and runs tools for the session service. It keeps no state
     between calls. Clients never call it.
 
-    An agent that is full or draining refuses a new call with RESOURCE_EXHAUSTED,
-    before it does anything. The session service then tries elsewhere or waits.
+    An agent that is full or draining refuses a new call with RESOURCE_EXHAUSTED
+    and the trailer "turnkeeper-reason: BUSY", before it does anything. The session
+    service then tries elsewhere or waits.
     """
 
     @staticmethod

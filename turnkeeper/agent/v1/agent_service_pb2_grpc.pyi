@@ -30,8 +30,9 @@ class AgentServiceStub:
     """Talks to the model and runs tools for the session service. It keeps no state
     between calls. Clients never call it.
 
-    An agent that is full or draining refuses a new call with RESOURCE_EXHAUSTED,
-    before it does anything. The session service then tries elsewhere or waits.
+    An agent that is full or draining refuses a new call with RESOURCE_EXHAUSTED
+    and the trailer "turnkeeper-reason: BUSY", before it does anything. The session
+    service then tries elsewhere or waits.
     """
 
     @_typing.overload
@@ -52,8 +53,9 @@ class AgentServiceAsyncStub(AgentServiceStub):
     """Talks to the model and runs tools for the session service. It keeps no state
     between calls. Clients never call it.
 
-    An agent that is full or draining refuses a new call with RESOURCE_EXHAUSTED,
-    before it does anything. The session service then tries elsewhere or waits.
+    An agent that is full or draining refuses a new call with RESOURCE_EXHAUSTED
+    and the trailer "turnkeeper-reason: BUSY", before it does anything. The session
+    service then tries elsewhere or waits.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -70,8 +72,9 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
     """Talks to the model and runs tools for the session service. It keeps no state
     between calls. Clients never call it.
 
-    An agent that is full or draining refuses a new call with RESOURCE_EXHAUSTED,
-    before it does anything. The session service then tries elsewhere or waits.
+    An agent that is full or draining refuses a new call with RESOURCE_EXHAUSTED
+    and the trailer "turnkeeper-reason: BUSY", before it does anything. The session
+    service then tries elsewhere or waits.
     """
 
     @_abc_1.abstractmethod

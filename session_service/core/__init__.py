@@ -1,0 +1,1 @@
+"""The pure core. Start at rules.py."""

@@ -1,0 +1,9 @@
+"""Why a call cannot be served, other than by a refusal."""
+
+
+class Unavailable(Exception):
+    """The call may be repeated. Its text is for the caller, and holds no content."""
+
+
+class CursorOutOfRange(Exception):
+    """after_seq is not of this session's log."""

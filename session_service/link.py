@@ -1,0 +1,160 @@
+"""The two kinds of call that a session makes to an agent: an attempt, and a background task."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+
+import grpc
+import tenacity
+
+from session_service.agents import Agents, TurnCall, describe, was_turned_away
+from session_service.core import inputs
+from session_service.core.effects import OpenAttempt
+from session_service.history import History
+from turnkeeper.agent.v1.agent_service_pb2 import (
+    RunTaskRequest,
+    RunTurnRequest,
+    RunTurnResponse,
+    TurnContext,
+)
+from turnkeeper.limits import Limits
+from turnkeeper.v1 import event_pb2
+from turnkeeper.v1.event_pb2 import ToolFinished
+from turnkeeper.v1.message_pb2 import ToolCall, ToolOutput
+
+log = logging.getLogger(__name__)
+
+GO_AHEAD = RunTurnRequest(go_ahead=True).SerializeToString()
+# How long an agent has to end its side of a closed stream, or to answer past a task's timeout.
+GRACE_SECONDS = 10
+
+
+class Link:
+    """One RunTurn stream. It decides nothing: all that happens to it becomes an input."""
+
+    def __init__(
+        self,
+        opening: OpenAttempt,
+        context: TurnContext,
+        take: Callable[[inputs.Input], Awaitable[object]],
+        relay: Callable[[int, RunTurnResponse], None],
+    ) -> None:
+        self._opening = opening
+        self._take, self._relay = take, relay
+        self._start = RunTurnRequest(start=context, roll_call=opening.roll_call).SerializeToString()
+        self._sent_place = 0
+        self._unsent: deque[Iterator[bytes]] = deque()
+        self._wake = asyncio.Event()
+        self._closed = False
+        self._call: TurnCall | None = None
+        self._last_resort: asyncio.TimerHandle | None = None
+
+    def instruct(self, history: History, run: list[ToolCall]) -> None:
+        order = RunTurnRequest(run=run).SerializeToString() if run else GO_AHEAD
+        self._send(_framed(self._start, history.chunks_after(self._sent_place), order))
+        self._sent_place = history.last_place
+
+    def close(self) -> None:
+        """Half-close. Cancelling would leak memory in the agent's gRPC."""
+        self._closed = True
+        self._wake.set()
+        if self._call is not None and not self._call.done():
+            loop = asyncio.get_running_loop()
+            self._last_resort = loop.call_later(GRACE_SECONDS, self._call.cancel)
+
+    async def run(self, agents: Agents) -> None:
+        number, reached = self._opening.number, False
+        if self._opening.delay:
+            await asyncio.sleep(self._opening.delay)
+        if self._closed:
+            return
+        call = self._call = agents.pick().run_turn(self._requests(), metadata=agents.metadata)
+        try:
+            if self._opening.roll_call:
+                self._send(iter([self._start]))
+            else:
+                await call.wait_for_connection()
+                reached = True
+                await self._take(inputs.Ready(number))
+            async for response in call:
+                reached = True
+                self._relay(number, response)
+                if _is_more_than_deltas(response):
+                    await self._take(inputs.Report(number, response))
+            ending: inputs.Input = inputs.Broken(number, "it ended the stream")
+        except grpc.aio.AioRpcError as error:
+            kind = inputs.Broken if reached and not was_turned_away(error) else inputs.Missed
+            ending = kind(number, describe(error))
+            log.debug("an attempt ended as %s: %s", error.code().name, error.details())
+        finally:
+            call.cancel()
+            if self._last_resort is not None:
+                self._last_resort.cancel()
+        if not self._closed:
+            await self._take(ending)
+
+    def _send(self, messages: Iterator[bytes]) -> None:
+        self._start = b""
+        self._unsent.append(messages)
+        self._wake.set()
+
+    async def _requests(self) -> AsyncIterator[bytes]:
+        while not self._closed:
+            if not self._unsent:
+                self._wake.clear()
+                await self._wake.wait()
+            elif (message := next(self._unsent[0], None)) is None:
+                self._unsent.popleft()
+            else:
+                yield message
+
+
+def _framed(start: bytes, chunks: Iterator[bytes], order: bytes) -> Iterator[bytes]:
+    """The start rides on the first chunk and the order on the last, which saves two writes."""
+    held = start + next(chunks)
+    for chunk in chunks:
+        yield held
+        held = chunk
+    yield held + order
+
+
+def _is_more_than_deltas(response: RunTurnResponse) -> bool:
+    fields = response.ListFields()
+    return bool(fields) and fields[-1][0].number > RunTurnResponse.TEXT_DELTA_FIELD_NUMBER
+
+
+class NotTaken(Exception):
+    """No agent began the task, so it is safe to offer again."""
+
+
+async def run_task(
+    agents: Agents, request: RunTaskRequest, seconds: float, limits: Limits
+) -> ToolFinished | None:
+    """The task's result, or None if it was lost."""
+    tries = tenacity.AsyncRetrying(
+        retry=tenacity.retry_if_exception_type(NotTaken),
+        wait=tenacity.wait_random_exponential(0.05, 0.5),
+        stop=tenacity.stop_after_delay(limits.agent_wait_seconds),
+        reraise=True,
+    )
+    try:
+        return await tries(_offer_task, agents, request, seconds or limits.background_seconds)
+    except NotTaken:
+        words = f"No agent service took it in {limits.agent_wait_seconds:g} s. It never ran."
+        return ToolFinished(status=event_pb2.TOOL_STATUS_ERROR, output=ToolOutput(text=words))
+
+
+async def _offer_task(
+    agents: Agents, request: RunTaskRequest, seconds: float
+) -> ToolFinished | None:
+    target = agents.pick()
+    if target.channel.get_state(try_to_connect=True) != grpc.ChannelConnectivity.READY:
+        raise NotTaken
+    try:
+        call = target.run_task(request, metadata=agents.metadata, timeout=seconds + GRACE_SECONDS)
+        return (await call).result
+    except grpc.aio.AioRpcError as error:
+        if was_turned_away(error):
+            raise NotTaken from None
+        return None

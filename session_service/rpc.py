@@ -1,0 +1,90 @@
+"""What every RPC shares: who is calling, parsing, and how a failure becomes a status."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any, NoReturn, TypeVar
+
+import grpc
+from google.protobuf.message import DecodeError, Message
+from google.rpc import error_details_pb2, status_pb2  # type: ignore[import-untyped]
+
+from session_service.core.step import Refused, invalid
+from session_service.errors import CursorOutOfRange, Unavailable
+from turnkeeper.security import Context, Security
+from turnkeeper.v1 import session_service_pb2 as api
+
+log = logging.getLogger(__name__)
+
+M = TypeVar("M", bound=Message)
+Code = grpc.StatusCode
+
+CODES = {
+    api.REFUSAL_REASON_INVALID: Code.INVALID_ARGUMENT,
+    api.REFUSAL_REASON_BUSY: Code.ABORTED,
+    api.REFUSAL_REASON_QUEUE_FULL: Code.RESOURCE_EXHAUSTED,
+    api.REFUSAL_REASON_STOPPED: Code.FAILED_PRECONDITION,
+    api.REFUSAL_REASON_TOO_LATE: Code.FAILED_PRECONDITION,
+    api.REFUSAL_REASON_ID_REUSED: Code.ALREADY_EXISTS,
+    api.REFUSAL_REASON_NOT_FOUND: Code.NOT_FOUND,
+    api.REFUSAL_REASON_TOO_MANY_HOPS: Code.FAILED_PRECONDITION,
+}
+# A default client drops trailers past 8 KiB, and the detail stands in them twice, escaped.
+DETAIL_BYTES = 1000
+
+
+class Call:
+    """One RPC of a known caller. Messages cross it as bytes."""
+
+    def __init__(self, namespace: str, context: Context) -> None:
+        self.namespace = namespace
+        self.context = context
+
+
+Method = Callable[[Call, Any], Awaitable[Message | None]]
+
+
+def handler(method: Method, security: Security) -> Callable[[Any, Context], Awaitable[Any]]:
+    async def handle(data: Any, context: Context) -> bytes | None:
+        call = Call(await security.namespace_of(context), context)
+        try:
+            response = await method(call, data)
+        except Exception as error:
+            await _abort(context, error)
+        return None if response is None else response.SerializeToString()
+
+    return handle
+
+
+def parse(kind: type[M], data: bytes) -> M:
+    try:
+        return kind.FromString(data)
+    except DecodeError:
+        raise invalid("The request is not valid protobuf, or has text that is not UTF-8.") from None
+
+
+async def _abort(context: Context, error: Exception) -> NoReturn:
+    match error:
+        case Refused():
+            await _refuse(context, error)
+        case Unavailable():
+            await context.abort(Code.UNAVAILABLE, str(error))
+        case CursorOutOfRange():
+            await context.abort(Code.OUT_OF_RANGE, str(error))
+        case grpc.aio.BaseError():
+            # The client has gone.
+            await context.abort(Code.CANCELLED)
+    log.error("a call failed", exc_info=error)
+    await context.abort(Code.INTERNAL, "The call failed; see the session service's log.")
+
+
+async def _refuse(context: Context, refusal: Refused) -> NoReturn:
+    code = CODES[refusal.reason]
+    reason = api.RefusalReason.Name(refusal.reason).removeprefix("REFUSAL_REASON_")
+    detail = refusal.detail.encode()[:DETAIL_BYTES].decode(errors="ignore")
+    status = status_pb2.Status(code=code.value[0], message=detail)
+    status.details.add().Pack(error_details_pb2.ErrorInfo(reason=reason, domain="turnkeeper"))
+    trailers = (
+        ("turnkeeper-reason", reason),
+        ("grpc-status-details-bin", status.SerializeToString()),
+    )
+    await context.abort(code, detail, trailers)

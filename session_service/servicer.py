@@ -1,0 +1,146 @@
+"""The RPCs of SessionService."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import grpc
+from google.protobuf.message import Message
+
+from session_service import admission, codec, reading, rpc, streams
+from session_service.core.inputs import Command, Request
+from session_service.core.step import no_such_session
+from session_service.feed import outcomes_in
+from session_service.rpc import Call, parse
+from session_service.session import Answer, Session
+from session_service.sessions import Sessions
+from session_service.store.interface import Key
+from session_service.views import outcome_of, session_view
+from turnkeeper.security import Security
+from turnkeeper.v1 import session_service_pb2 as api
+from turnkeeper.v1.event_pb2 import SessionEvent
+
+SERVICE = api.DESCRIPTOR.services_by_name["SessionService"]
+COMMANDS = ("Send", "Queue", "Steer", "Interrupt", "Stop", "Withdraw", "ResolveTool")
+
+
+class Servicer:
+    def __init__(self, sessions: Sessions) -> None:
+        self._sessions = sessions
+        self._store = sessions.store
+        self._limits = sessions.settings.limits
+
+    def add_to(self, server: grpc.aio.Server, security: Security) -> None:
+        unary: dict[str, rpc.Method] = {
+            "Ask": self.ask,
+            "GetSession": self.get_session,
+            "ListSessions": self.list_sessions,
+            "ListEvents": self.list_events,
+            "ForkSession": self.fork_session,
+            "DeleteSession": self.delete_session,
+        }
+        for name in COMMANDS:
+            kinds = getattr(api, f"{name}Request"), getattr(api, f"{name}Response")
+            unary[name] = partial(self.command, *kinds)
+        handle = partial(rpc.handler, security=security)
+        handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
+            "Converse": grpc.stream_stream_rpc_method_handler(handle(self.converse)),
+            "Watch": grpc.unary_stream_rpc_method_handler(handle(self.watch)),
+        }
+        for name, method in unary.items():
+            handlers[name] = grpc.unary_unary_rpc_method_handler(handle(method))
+        server.add_generic_rpc_handlers(
+            [grpc.method_handlers_generic_handler(SERVICE.full_name, handlers)]
+        )
+
+    async def converse(self, call: Call, _: object) -> None:
+        await streams.Conversation(self._sessions, call, self._obey).run()
+
+    async def watch(self, call: Call, data: bytes) -> None:
+        await streams.watch(self._sessions, call, data)
+
+    async def command(
+        self,
+        request_kind: type[Request],
+        response_kind: Callable[..., Message],
+        call: Call,
+        data: bytes,
+    ) -> Message:
+        request = parse(request_kind, data)
+        async with self._sessions.use(self._key(call, request.session_id)) as session:
+            return response_kind(receipt=await self._obey(call, session, request))
+
+    async def ask(self, call: Call, data: bytes) -> Message:
+        # An Ask has the fields of a Send, and each can repeat the other.
+        request = parse(api.SendRequest, data)
+        async with self._sessions.use(self._key(call, request.session_id)) as session:
+            event = await self._send_and_wait(call, session, request)
+        metadata, limit = request.message.metadata, self._limits.event_bytes
+        outcome = outcome_of(event, request.session_id, request.request_id, metadata, limit)
+        return api.AskResponse(outcome=outcome)
+
+    async def get_session(self, call: Call, data: bytes) -> Message:
+        key = self._key(call, parse(api.GetSessionRequest, data).session_id)
+        state = await reading.existing_state(self._store, key)
+        return api.GetSessionResponse(session=session_view(state, self._limits.event_bytes))
+
+    async def list_sessions(self, call: Call, data: bytes) -> Message:
+        request, limit = parse(api.ListSessionsRequest, data), self._limits.event_bytes
+        return await reading.list_sessions(self._store, call.namespace, request, limit)
+
+    async def list_events(self, call: Call, data: bytes) -> Message:
+        request = parse(api.ListEventsRequest, data)
+        key = self._key(call, request.session_id)
+        return await reading.list_events(self._store, key, request, self._limits.event_bytes)
+
+    async def fork_session(self, call: Call, data: bytes) -> Message:
+        request = parse(api.ForkSessionRequest, data)
+        source = self._key(call, request.session_id)
+        key = self._key(call, request.new_session_id, "new_session_id")
+        async with self._sessions.use(key) as session:
+            if session.state.forked_from != (source.session_id, request.turn):
+                order = await reading.fork_order(self._store, source, request.turn)
+                await asyncio.shield(session.take(order))
+            return api.ForkSessionResponse(session=await session.view())
+
+    async def delete_session(self, call: Call, data: bytes) -> Message:
+        key = self._key(call, parse(api.DeleteSessionRequest, data).session_id)
+        async with self._sessions.use(key) as session:
+            await session.delete()
+        return api.DeleteSessionResponse()
+
+    def _key(self, call: Call, session_id: str, name: str = "session_id") -> Key:
+        admission.check_id(name, session_id, self._limits)
+        return Key(call.namespace, session_id)
+
+    async def _obey(
+        self, call: Call, session: Session, request: Request, answer: Answer | None = None
+    ) -> api.Receipt:
+        fingerprint = await admission.admit(request, self._sessions.settings)
+        return await session.command(Command(request), fingerprint, answer)
+
+    async def _send_and_wait(
+        self, call: Call, session: Session, request: api.SendRequest
+    ) -> SessionEvent:
+        outcome: asyncio.Future[SessionEvent] = asyncio.get_running_loop().create_future()
+        is_over = False
+
+        def expect(receipt: api.Receipt) -> None:
+            nonlocal is_over
+            is_over = receipt.duplicate and not session.state.awaits_outcome(receipt.request_id)
+            if not is_over:
+                session.feed.expect_outcome(receipt.request_id, outcome)
+
+        try:
+            receipt = await self._obey(call, session, request, expect)
+            if not is_over:
+                return await outcome
+        finally:
+            outcome.cancel()
+        log = codec.pages(self._store, session.key, receipt.after_seq, session.feed.last_seq)
+        async for records in log:
+            for record in records:
+                if receipt.request_id in outcomes_in(record.event):
+                    return record.event
+        raise no_such_session()
