@@ -24,6 +24,11 @@ def tracing() -> bool:
 
 
 @cache
+def measuring() -> bool:
+    return bool(_exporters("METRICS"))
+
+
+@cache
 def capture_content() -> bool:
     """Whether the user has opted in to message content on spans."""
     choice = _variable("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT").lower()
