@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import grpc
 import grpc.aio
@@ -52,7 +52,7 @@ class Link:
     def stub(self) -> "SessionServiceAsyncStub":
         # Opened on first use, because a channel belongs to the loop that is running at the time.
         self._channel = open_channel(self.server, self.tls)
-        return cast("SessionServiceAsyncStub", SessionServiceStub(self._channel))
+        return SessionServiceStub(self._channel)
 
     async def close(self) -> None:
         if self._channel:

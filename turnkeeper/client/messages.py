@@ -6,8 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
-from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
-
 from turnkeeper.client.errors import Invalid
 from turnkeeper.client.tools import definitions_of
 from turnkeeper.v1.message_pb2 import Attachment, UserMessage
@@ -109,7 +107,7 @@ def send_request(
     )
 
 
-def choice(enum: EnumTypeWrapper, keyword: str, word: str | None) -> Any:
+def choice(enum: Any, keyword: str, word: str | None) -> Any:
     """The value of `enum` that a word such as "read_only" stands for."""
     if word is None:
         return None

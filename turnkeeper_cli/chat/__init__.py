@@ -33,10 +33,17 @@ def chat(session: str | None, plain: bool, agent: str | None, sender: str, **fla
 
     With --session it resumes that session, or begins it. Type /help for keys and commands.
     """
-    server, token, tls = flags["server"], flags["token"], tls_of(flags)
-    sys.exit(
-        run_chat(server, session, token=token, tls=tls, plain=plain, agent=agent, sender=sender)
+    code = run_chat(
+        flags["server"],
+        session,
+        token=flags["token"],
+        tls=tls_of(flags),
+        plain=plain,
+        agent=agent,
+        sender=sender,
+        lasting=True,
     )
+    sys.exit(code)
 
 
 def run_chat(
@@ -49,7 +56,7 @@ def run_chat(
     greeting: str = "",
     agent: str | None = None,
     sender: str = "",
-    lasting: bool = True,
+    lasting: bool = False,
 ) -> int:
     """Chat until the user leaves. `lasting` says that the session can be resumed afterwards."""
     from turnkeeper.client import Client

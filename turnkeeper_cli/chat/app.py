@@ -17,7 +17,7 @@ from turnkeeper.v1.event_pb2 import SessionEvent
 from turnkeeper.v1.session_pb2 import SESSION_STATE_STOPPED
 from turnkeeper_cli import wording
 from turnkeeper_cli.chat import look, slash
-from turnkeeper_cli.chat.controls import Choice, ChoiceButton, Composer, TrayLine
+from turnkeeper_cli.chat.controls import Choice, ChoiceButton, Composer, KeyHelp, TrayLine
 from turnkeeper_cli.chat.conversation import Conversation, Returned, Waiting
 from turnkeeper_cli.chat.transcript import Transcript
 from turnkeeper_cli.chat.transcript_view import TranscriptView
@@ -27,23 +27,26 @@ from turnkeeper_cli.terminal import one_line, safe
 
 FRAME_SECONDS = 1 / 30
 NOTICE_SECONDS = 8
+GREETING = "Type a message. You can go on typing while the agent works."
 SPINNER = "◐◓◑◒"
 
-HELP = """\
-| Key | Command | What it does |
-|---|---|---|
-| Enter | /queue TEXT | send; while a turn runs, queue for a turn of its own |
-| Ctrl+T | /steer TEXT | add to the running turn at its next round |
-| Esc | /interrupt | end the turn now; what is typed runs next |
-| Ctrl+X | /stop | end the turn, the queue and background tasks |
-| Ctrl+Y | /approve | let the tool that waits for approval run |
-| Ctrl+N | /deny REASON | refuse it |
-| Up | /edit N | take a waiting or returned message back to edit |
-| Ctrl+R | /withdraw N | remove a waiting or returned message |
-| Ctrl+Q | /quit | leave; a turn under way goes on |
-
-Ctrl+J starts a new line. PgUp, PgDn and the wheel scroll. Shift and the mouse select text.
-"""
+ACTIONS = {
+    "enter": "submit",
+    "ctrl+t": "steer",
+    "escape": "interrupt",
+    "ctrl+x": "command('stop')",
+    "ctrl+y": "command('approve')",
+    "ctrl+n": "command('deny')",
+    "up": "edit_last",
+    "ctrl+r": "remove_last",
+    "pageup": "page(-1)",
+    "pagedown": "page(1)",
+    "ctrl+home": "jump(0)",
+    "ctrl+end": "jump(1)",
+    "f1": "command('help')",
+    "ctrl+c": "back_out",
+    "ctrl+q": "quit",
+}
 
 
 class ChatApp(App[None]):
@@ -51,26 +54,8 @@ class ChatApp(App[None]):
     TITLE = "Turnkeeper"
     ENABLE_COMMAND_PALETTE = False
     AUTO_FOCUS = "Composer"
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding(keys, action, priority=True)
-        for keys, action in {
-            "enter": "submit",
-            "ctrl+t": "steer",
-            "escape": "interrupt",
-            "ctrl+x": "command('stop')",
-            "ctrl+y": "command('approve')",
-            "ctrl+n": "command('deny')",
-            "up": "edit_last",
-            "ctrl+r": "remove_last",
-            "pageup": "page(-1)",
-            "pagedown": "page(1)",
-            "ctrl+home": "jump(0)",
-            "ctrl+end": "jump(1)",
-            "f1": "command('help')",
-            "ctrl+c": "back_out",
-            "ctrl+q": "quit",
-        }.items()
-    ]
+    # Textual's own binding has priority, and so would overtake text that is still being typed.
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+q", "quit")]
 
     def __init__(self, conversation: Conversation, greeting: str = "") -> None:
         super().__init__()
@@ -78,11 +63,10 @@ class ChatApp(App[None]):
         self.theme = look.THEME.name
         self.conversation = conversation
         self.failure: ClientError | None = None
-        self.draft = ""
-        self._transcript = Transcript()
-        self._transcript.say(greeting or "Type a message. You can go on typing while it works.")
+        self._transcript = Transcript(greeting or GREETING)
+        self._keys = KeyHelp()
         self._window = TranscriptView(self._transcript.rows)
-        self._composer = Composer()
+        self._composer = Composer(ACTIONS)
         self._tray = Tray(conversation, self.edit, self.remove, self.answer)
         self._notice = TrayLine("notice")
         self._notice_until = 0.0
@@ -93,6 +77,10 @@ class ChatApp(App[None]):
         self._stale = True
         conversation.open(self)
 
+    @property
+    def draft(self) -> str:
+        return self._composer.text
+
     def compose(self) -> ComposeResult:
         name = one_line(self.conversation.session_id)
         *actions, help_button, quit_button = self._buttons.values()
@@ -102,6 +90,7 @@ class ChatApp(App[None]):
                 yield Static(title, id="name")
                 yield self._status
             yield self._window
+            yield self._keys
             yield self._tray
             yield self._notice
             yield self._composer
@@ -126,8 +115,7 @@ class ChatApp(App[None]):
     def show_connection(self) -> None:
         self._stale = True
 
-    def on_text_area_changed(self) -> None:
-        self.draft = self._composer.text
+    def on_transcript_view_moved(self) -> None:
         self._stale = True
 
     def on_transcript_view_answered(self, answered: TranscriptView.Answered) -> None:
@@ -149,17 +137,18 @@ class ChatApp(App[None]):
             self._tell("Type what to add to the turn, then steer.")
 
     def action_interrupt(self) -> None:
-        if self.conversation.running:
+        if self._keys.display:
+            self._keys.display = False
+        elif self.conversation.running:
             self.action_command("interrupt", self._take())
 
     def action_command(self, name: str, text: str = "", typed: str = "") -> None:
+        self._keys.display = name == "help" and not self._keys.display
         if name == "quit":
             self.exit()
-        elif name == "help":
-            self._transcript.say(HELP)
-        else:
+        elif name != "help":
             self._attempt(self._perform(name, text, typed))
-        self.action_jump(1)
+            self.action_jump(1)
 
     def action_edit_last(self) -> None:
         if last := self._tray.last():
@@ -171,11 +160,9 @@ class ChatApp(App[None]):
 
     def action_page(self, direction: int) -> None:
         self._window.move(direction * max(1, self._window.size.height - 2))
-        self._stale = True
 
     def action_jump(self, fraction: int) -> None:
         self._window.jump(fraction)
-        self._stale = True
 
     def action_back_out(self) -> None:
         """Ctrl-C interrupts a turn, and with no turn to interrupt it leaves."""
@@ -249,7 +236,8 @@ class ChatApp(App[None]):
         state, colour = self._state()
         if foot := self._transcript.foot:
             busy = colour == look.BLUE
-            words = f"{SPINNER[int(now * 4) % 4]} Working" if busy else state.capitalize()
+            waiting = "Waiting for you" if conversation.connected else "Reconnecting"
+            words = f"{SPINNER[int(now * 4) % 4]} Working" if busy else waiting
             if foot.text != words:
                 foot.text, foot.style = words, colour
                 foot.changed()
@@ -259,7 +247,7 @@ class ChatApp(App[None]):
             self._stale = False
             self._transcript.show_approvals(list(conversation.family.approvals.values()))
             self._window.redraw()
-            self._tray.redraw()
+            self._tray.redraw(self._window.shows_buttons_of)
             self._draw_buttons()
 
     def _state(self) -> tuple[str, str]:

@@ -2,16 +2,31 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
 
+from rich.table import Table
 from rich.text import Text
+from textual import events
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
 from textual.containers import HorizontalGroup
 from textual.widgets import Button, Static, TextArea
 from textual.widgets.text_area import Edit, EditResult
 
+from turnkeeper_cli.chat import look
 from turnkeeper_cli.terminal import safe
+
+KEYS = [
+    ("Enter", "/queue TEXT", "send; during a turn, queue for its own turn"),
+    ("Ctrl+T", "/steer TEXT", "add to the running turn at its next round"),
+    ("Esc", "/interrupt [TEXT]", "end the turn now; what is typed runs next"),
+    ("Ctrl+X", "/stop", "end the turn, the queue and all tasks"),
+    ("Ctrl+Y", "/approve", "let the tool that waits for approval run"),
+    ("Ctrl+N", "/deny [REASON]", "refuse it"),
+    ("Up", "/edit [N]", "take a waiting message back to edit"),
+    ("Ctrl+R", "/withdraw [N]", "remove a waiting message"),
+    ("Ctrl+Q", "/quit", "leave; a turn under way goes on"),
+    ("Ctrl+J", "", "start a new line"),
+    ("PgUp PgDn", "", "scroll; hold Shift to select with the mouse"),
+]
 
 
 @dataclass(frozen=True)
@@ -68,13 +83,23 @@ class TrayLine(HorizontalGroup):
             button.offer(choices[index] if index < len(choices) else None)
 
 
+class KeyHelp(Static):
+    def __init__(self) -> None:
+        table = Table.grid(padding=(0, 2))
+        table.add_column(style=f"bold {look.BLUE}", no_wrap=True)
+        table.add_column(style=look.CYAN, no_wrap=True)
+        for row in KEYS:
+            table.add_row(*map(Text, row))
+        super().__init__(table, id="keys")
+        self.border_title = "Keys and commands (F1 closes)"
+
+
 class Composer(TextArea):
     """The input. It is never locked, and never loses the focus."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+j,shift+enter,alt+enter", "new_line")]
-
-    def __init__(self) -> None:
+    def __init__(self, actions: dict[str, str]) -> None:
         super().__init__(highlight_cursor_line=False)
+        self._actions = actions
         self.cursor_blink = False
 
     def take(self) -> str:
@@ -92,5 +117,10 @@ class Composer(TextArea):
         edit.text = safe(edit.text.replace("\r\n", "\n").replace("\r", "\n"))
         return super().edit(edit)
 
-    def action_new_line(self) -> None:
-        self.insert("\n")
+    async def on_key(self, key: events.Key) -> None:
+        # Not bindings: those run apart from typing, and Enter could overtake a fast last letter.
+        if key.key in ("ctrl+j", "shift+enter", "alt+enter"):
+            self.insert("\n")
+        elif key.key not in self._actions or not await self.app.run_action(self._actions[key.key]):
+            return
+        key.prevent_default().stop()

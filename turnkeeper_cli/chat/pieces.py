@@ -7,8 +7,8 @@ import re
 
 PIECE_CHARS = 3000
 
-_FENCE = re.compile(r"\s*(`{3,}(?!.*`)|~{3,})")
-_TABLE_RULE = re.compile(r"\s*\|?(\s*:?-+:?\s*\|)+(\s*:?-+:?)?\s*")
+_FENCE = re.compile(r"\s*+(`{3,}+(?!.*`)|~{3,})")
+_TABLE_RULE = re.compile(r"(?=.*\|)(?=.*-)[\s:|-]++")
 # A longer opening is not repeated, or a piece could hold nothing else.
 _MAX_OPENING_CHARS = PIECE_CHARS // 4
 

@@ -114,10 +114,14 @@ class Piece(Row):
         return look.Prose(safe(self.text))
 
     def _draw(self, width: int) -> list[Strip]:
-        lines = super()._draw(width)
-        # Rich sets lists and tables off with blank lines, which would show where a piece was cut.
-        filled = [index for index, line in enumerate(lines) if line.text.strip()] or [0]
-        return lines[filled[0] : filled[-1] + 1] + [Strip([])] * self.ends_block
+        # Rich pads lists and tables with blank lines, which would show where a piece was cut.
+        lines: list[Strip] = []
+        for line in super()._draw(width):
+            if not _is_blank(line) or (lines and not _is_blank(lines[-1])):
+                lines.append(line)
+        if lines and _is_blank(lines[-1]):
+            lines.pop()
+        return lines + [Strip([])] * self.ends_block
 
 
 @dataclass(eq=False)
@@ -127,6 +131,7 @@ class Tool(Row):
     finished: ToolFinished | None = None
     task_ending: str = ""
     approvals: list[Approval] = field(default_factory=list)
+    keyed: Approval | None = None  # The one that the keys answer.
     _child_lines: deque[str] = field(default_factory=lambda: deque(maxlen=CHILD_LINES))
     _child_text: str = ""
 
@@ -163,11 +168,16 @@ class Tool(Row):
             Text(status, colour),
         )
         lines = [Text(f"└ {line}", look.MUTED, no_wrap=True, overflow="ellipsis") for line in below]
-        questions = map(_question, self.approvals)
+        questions = [_question(approval, approval is self.keyed) for approval in self.approvals]
         return _marked(Text(mark, f"bold {colour}"), Group(title, *lines, *questions))
 
 
-def _question(approval: Approval) -> Text:
+def _is_blank(line: Strip) -> bool:
+    """An empty line of code is not: it has a background."""
+    return not any(text.strip() or (style and style.bgcolor) for text, style, _ in line)
+
+
+def _question(approval: Approval, keyed: bool) -> Text:
     call = approval.call
     lead = f"The child agent wants to run {one_line(call.name)} " * approval.of_child
     given = _clipped(wording.arguments(call), APPROVAL_CHARS)
@@ -179,9 +189,9 @@ def _question(approval: Approval) -> Text:
     return Text.assemble(
         (lead, look.YELLOW),
         f"{given}\n",
-        button("Approve", look.GREEN, True),
+        button("Approve ^Y" if keyed else "Approve", look.GREEN, True),
         " ",
-        button("Deny", look.RED, False),
+        button("Deny ^N" if keyed else "Deny", look.RED, False),
     )
 
 

@@ -21,8 +21,8 @@ _ENDING_COLOURS = {
 
 
 class Transcript:
-    def __init__(self) -> None:
-        self.rows: list[Row] = []
+    def __init__(self, greeting: str) -> None:
+        self.rows: list[Row] = [Gap(), Piece(greeting)]
         # The open turn's last row. The reply in progress lies just before it.
         self.foot: Foot | None = None
         self.background: dict[str, Tool] = {}
@@ -30,10 +30,6 @@ class Transcript:
         self._tools: dict[str, Tool] = {}
         self._messages: dict[str, tuple[MessageAccepted, bool]] = {}
         self._started = 0.0
-
-    def say(self, markdown: str) -> None:
-        """The chat's own words."""
-        self._add(Gap(), Piece(markdown))
 
     def apply(self, event: SessionEvent, from_elsewhere: bool = False) -> None:
         match event.WhichOneof("kind"):
@@ -51,7 +47,7 @@ class Transcript:
             case "message_dropped":
                 if known := self._messages.pop(event.message_dropped.message_id, None):
                     why, text = wording.drop(event.message_dropped), known[0].message.text
-                    self._add(Label(f"{why}: {one_line(text, 400)}", mark="×"))  # noqa: RUF001
+                    self._add(Label(f"{why}: {one_line(text, 400)}", mark="↩"))
             case "turn_started":
                 self._open(event)
             case "turn_steered":
@@ -80,22 +76,27 @@ class Transcript:
         for approval in approvals:
             by_call.setdefault(approval.path[0], []).append(approval)
         for call_id, tool in self._tools.items():
-            if tool.approvals != by_call.get(call_id, []):
-                tool.approvals = by_call.get(call_id, [])
+            own = by_call.get(call_id, [])
+            keyed = approvals[0] if approvals and approvals[0] in own else None
+            if (tool.approvals, tool.keyed) != (own, keyed):
+                tool.approvals, tool.keyed = own, keyed
                 tool.changed()
 
     def _add(self, *rows: Row) -> None:
         self._insert(len(self._preview), rows)
 
     def _show_preview(self, *rows: Row) -> None:
-        self._insert(0, rows)
-        self._preview += rows
+        self._preview += self._insert(0, rows)
 
-    def _insert(self, from_end: int, rows: tuple[Row, ...]) -> None:
-        for row in rows:
-            row.block = self.foot and self.foot.block
+    def _insert(self, from_end: int, rows: tuple[Row, ...]) -> tuple[Row, ...]:
         place = len(self.rows) - bool(self.foot) - from_end
+        # Within a turn, a blank line sets rows of one kind off from those of another.
+        if rows and self.foot and type(self.rows[place - 1]) not in (Head, type(rows[0])):
+            rows = (Gap(), *rows)
+        for row in rows:
+            row.block = self.foot.block if self.foot else None
         self.rows[place:place] = rows
+        return rows
 
     def _discard_preview(self) -> None:
         end = len(self.rows) - bool(self.foot)
@@ -129,7 +130,8 @@ class Transcript:
         self.foot = None
 
     def _add_messages(self, message_ids: list[str], steer: bool) -> None:
-        for accepted, from_elsewhere in filter(None, (self._take(each) for each in message_ids)):
+        taken = (self._messages.pop(each, None) for each in message_ids)
+        for accepted, from_elsewhere in filter(None, taken):
             text = wording.message_text(accepted.message)
             who = accepted.message.sender or "another client" * from_elsewhere
             if accepted.origin == ORIGIN_TASK:
@@ -139,9 +141,6 @@ class Transcript:
             else:
                 who = "parent agent" if accepted.origin == ORIGIN_PARENT else who
                 self._add(Said("❯", look.BLUE, who, text))  # noqa: RUF001
-
-    def _take(self, message_id: str) -> tuple[MessageAccepted, bool] | None:
-        return self._messages.pop(message_id, None)
 
     def _last_piece(self) -> Piece | None:
         last = self._preview[-1] if self._preview else None

@@ -30,6 +30,9 @@ class TranscriptView(Widget):
         path: tuple[str, ...]
         approved: bool
 
+    class Moved(Message):
+        """Other lines are in view."""
+
     def __init__(self, rows: list[Row]) -> None:
         super().__init__()
         self._rows = rows
@@ -40,6 +43,10 @@ class TranscriptView(Widget):
     @property
     def following(self) -> bool:
         return self._top is None
+
+    def shows_buttons_of(self, path: tuple[str, ...]) -> bool:
+        styles = (segment.style for line in self._frame for segment in line)
+        return any(style and style.meta.get("approval") == path for style in styles)
 
     def redraw(self) -> None:
         height, end = self.size.height, self._last_top()
@@ -65,14 +72,14 @@ class TranscriptView(Widget):
 
     def move(self, lines: int) -> None:
         self._top = self._moved(self._top or self._last_top(), lines)
-        self.redraw()
+        self._shift()
 
     def jump(self, fraction: float) -> None:
         self._top = (int(fraction * len(self._rows)), 0)
-        self.redraw()
+        self._shift()
 
     def on_resize(self) -> None:
-        self.redraw()
+        self._shift()
 
     def on_mouse_scroll_up(self) -> None:
         self.move(-WHEEL_LINES)
@@ -87,6 +94,10 @@ class TranscriptView(Widget):
             self.post_message(self.Answered(meta["approval"], meta["approved"]))
         elif click.x == self.size.width - 1:
             self.jump(click.y / max(1, self.size.height - 1))
+
+    def _shift(self) -> None:
+        self.redraw()
+        self.post_message(self.Moved())
 
     def _lines(self, index: int) -> list[Strip]:
         return self._rows[index].lines(self.size.width - _MARGINS)

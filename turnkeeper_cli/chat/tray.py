@@ -32,6 +32,8 @@ class Tray(VerticalGroup):
         self._lines = [TrayLine(f"item-{index}") for index in range(LINES)]
         self._sending = TrayLine("sending")
         super().__init__(self._approval, self._more, *self._lines, self._sending, id="tray")
+        self.display = False
+        self.border_title = "Waiting"
         self._conversation = conversation
         self._edit, self._remove, self._answer = edit, remove, answer
 
@@ -40,9 +42,9 @@ class Tray(VerticalGroup):
         items: list[Item] = [*self._conversation.withdrawable(), *self._conversation.returned]
         return items[-1] if items else None
 
-    def redraw(self) -> None:
+    def redraw(self, in_view: Callable[[tuple[str, ...]], bool]) -> None:
         conversation = self._conversation
-        self._draw_approval()
+        self._draw_approval(in_view)
         items: list[Item] = [*conversation.waiting.values(), *conversation.returned]
         hidden, last = len(items) - LINES, self.last()
         self._more.show(Text(f"… {hidden:,} more before these", look.MUTED) if hidden > 0 else None)
@@ -56,10 +58,12 @@ class Tray(VerticalGroup):
         sending = [] if conversation.connected else list(conversation.sending.values())
         words = one_line(" · ".join(map(one_line, sending)))
         self._sending.show(_entry("… sending", look.MUTED, words) if sending else None)
+        self.display = any(line.display for line in self.children)
 
-    def _draw_approval(self) -> None:
+    def _draw_approval(self, in_view: Callable[[tuple[str, ...]], bool]) -> None:
+        """The call that the keys would answer is always on screen: in its turn, or else here."""
         approvals = list(self._conversation.family.approvals.values())
-        if not approvals:
+        if not approvals or in_view(approvals[0].path):
             self._approval.show(None)
             return
         count = f" (1 of {len(approvals)})" if len(approvals) > 1 else ""
