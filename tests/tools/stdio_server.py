@@ -1,6 +1,6 @@
 """An MCP server that misbehaves on request. It needs no SDK, so it starts in milliseconds.
 
-It keeps notes in its working folder. While a file named `mute` is there, it answers nothing.
+It keeps notes in its working folder. A file there named `mute` or `crash` spoils its start.
 """
 
 import json
@@ -77,6 +77,8 @@ def answer(method, params):
 def main():
     Path("pid").write_text(str(os.getpid()))
     Path("environment").write_text(json.dumps(dict(os.environ)))
+    if Path("crash").exists():
+        sys.exit(1)
     if Path("mute").exists():
         time.sleep(1000)
     for request in map(json.loads, sys.stdin):
