@@ -45,7 +45,8 @@ class Transcript:
                 self._messages[accepted.message_id] = accepted, from_elsewhere
                 self._end_task(accepted.call_id, "reported back")
             case "message_dropped":
-                if known := self._messages.pop(event.message_dropped.message_id, None):
+                known = self._messages.pop(event.message_dropped.message_id, None)
+                if known and event.message_dropped.reason != events.DROP_REASON_WITHDRAWN:
                     why, text = wording.drop(event.message_dropped), known[0].message.text
                     self._add(Label(f"{why}: {one_line(text, 400)}", mark="↩"))
             case "turn_started":
