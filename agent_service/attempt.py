@@ -218,7 +218,7 @@ class Attempt:
         life_seconds = min(_LIFE_SECONDS, self._limits.no_progress_seconds / 4)
         relay = Relay(parser, self._send, window, life_seconds, shown=not request.is_summary)
         span = outcome = None
-        if telemetry.tracing():
+        if telemetry.tracing() or telemetry.measuring():
             span = ChatSpan(self._context, decider.prompt, request.body, request.is_summary)
         try:
             outcome = await self._shared.model.request(request.body, parser, relay)

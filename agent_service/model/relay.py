@@ -17,8 +17,8 @@ Send = Callable[[RunTurnResponse], Awaitable[None]]
 
 
 def window_for(streams: int) -> float:
-    """50 ms, widening to 70 ms under load, where fewer writes mean less lag for everyone."""
-    return 0.05 + _GRID_SECONDS * min(2, streams // 100)
+    """50 ms, widening to 70 ms under load, since writes are most of what a stream costs."""
+    return 0.05 + _GRID_SECONDS * min(2, streams // 25)
 
 
 class Relay:
