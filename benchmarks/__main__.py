@@ -1,5 +1,6 @@
 """`python -m benchmarks`: the side-by-side run."""
 
+import asyncio
 import gc
 import time
 from pathlib import Path
@@ -12,6 +13,8 @@ from benchmarks.comparison import MEASURES, SYSTEMS, Results
 from benchmarks.measures.run import Run
 from benchmarks.rig import RESULTS, Rig, open_rig
 from turnkeeper.errors import SetupError
+
+STUCK_SECONDS = 600
 
 
 @click.command()
@@ -46,7 +49,7 @@ async def _measure(rig: Rig, name: str, measures: list[str], quick: bool, result
             gc.collect()
             gc.disable()
             began = time.monotonic()
-            if figure := await MEASURES[measure].take(run):
+            if figure := await asyncio.wait_for(MEASURES[measure].take(run), STUCK_SECONDS):
                 run.figures[measure] = figure
                 details = [
                     f"{key} {report.number(value)}"

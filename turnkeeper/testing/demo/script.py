@@ -8,7 +8,7 @@ from turnkeeper.testing.demo import words
 from turnkeeper.testing.replies import Call, Reply, Thinking
 from turnkeeper.testing.request import Request, ToolResult
 
-SECONDS_PER_WORD = 0.06
+SECONDS_PER_WORD = 0.075
 SLOW_JOB_SECONDS = 4
 TIMER_SECONDS = 6
 
