@@ -42,14 +42,13 @@ def serve(listen: str, agent_listen: str, **flags: Any) -> None:
     # Holds the number of each signal received, and None for each service that has ended.
     news: queue.SimpleQueue[int | None] = queue.SimpleQueue()
     with both_services(listen, agent_listen, env, lambda: news.put(None)) as services:
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            signal.signal(number, lambda received, _: news.put(received))
+        _on_signals(news.put, signal.SIGINT)
         for service in reversed(services):
             service.relay_output(sys.stderr.write)
         if news.get() is None:
             ended = next(each for each in services if each.process.returncode is not None)
             raise SetupError(ended.last_words())
-        # The agent service goes last, because the turns that are draining need it.
+        # The agent service goes last, because the tools that the drain waits for run in it.
         for service in services:
             service.send_signal(signal.SIGTERM)
             if news.get() is not None:
@@ -65,8 +64,7 @@ def both_services(
 ) -> Iterator[tuple[ServiceProcess, ServiceProcess]]:
     """The session service and the agent service, both listening."""
     # Like Ctrl-C, these then unwind the stack, and so clean up.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda received, _: sys.exit(128 + received))
+    _on_signals(lambda number: sys.exit(128 + number))
     agent_env = {name: value for name, value in env.items() if name != "TURNKEEPER_TOKENS"}
     with ExitStack() as stack:
         agent = ServiceProcess(
@@ -79,3 +77,10 @@ def both_services(
         session.wait_for_address()
         agent.wait_for_address()
         yield session, agent
+
+
+def _on_signals(handle: Callable[[int], object], *more: signal.Signals) -> None:
+    # nohup starts us with SIGHUP ignored, and it must stay so.
+    hang_up = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]
+    for number in (signal.SIGTERM, *hang_up, *more):
+        signal.signal(number, lambda received, _: handle(received))

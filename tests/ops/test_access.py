@@ -115,7 +115,7 @@ def test_both_secrets_of_a_rotation_open_the_agent_service(turnkeeper_pair, secr
     assert call(address, run_turn, b"", bearing(secret))[0] != UNAUTHENTICATED
 
 
-@pytest.mark.parametrize("method", PUBLIC.methods, ids=lambda method: method.name)
+@pytest.mark.parametrize("method", list(PUBLIC.methods), ids=lambda method: method.name)
 async def test_another_namespaces_session_is_as_good_as_absent(turnkeeper_pair, session_id, method):
     pair = turnkeeper_pair
     # The header by which services name a namespace must do nothing for a client.

@@ -1,11 +1,11 @@
 """The backup and restore commands of docs/operations.md, run as they are written."""
 
 import os
-import re
 
 import pytest
 
-from tests.ops.commands import ROOT, output_of, program
+from tests.docs.snippets import snippets
+from tests.ops.commands import output_of, program
 from tests.postgres import postgres_program
 from turnkeeper import BlockingClient
 from turnkeeper.testing import Gate, Reply, Service
@@ -32,8 +32,8 @@ def test_a_backup_taken_mid_turn_restores_the_history_and_finishes_the_work(
     stores, agent, simulated_model, tmp_path
 ):
     kind, live, restored, tools = stores
-    section = (ROOT / "docs/operations.md").read_text().partition(f"### {kind}\n")[2]
-    back_up, restore = re.findall(r"```sh\n(.*?)```", section, re.S)[:2]
+    blocks = snippets("docs/operations.md", "sh")
+    back_up, restore = (block.code for block in blocks if block.heading == kind)
     env = os.environ | {"STORE": str(live), "NEW_STORE": str(restored)}
     env["PATH"] = f"{tools}{os.pathsep}{env['PATH']}"
     gate = Gate()

@@ -1,11 +1,11 @@
 """The example clients, once `make examples` has built them, and the docs' grpcurl lines."""
 
-import os
 import re
 
 import pytest
 
-from tests.ops.commands import ROOT, output_of, program
+from tests.docs.snippets import Snippet, snippet
+from tests.ops.commands import ROOT, program
 from turnkeeper import BlockingClient
 from turnkeeper.testing import Call, Reply, Stall
 from turnkeeper.v1.session_pb2 import SESSION_STATE_STOPPED
@@ -24,11 +24,6 @@ def turnkeeper_env():
     return {"TURNKEEPER_TOKENS": f"default:{TOKEN}", "TURNKEEPER_SECRET": "example-secret"}
 
 
-def shell(script, pair, cwd):
-    env = os.environ | {"TURNKEEPER_SERVER": pair.address, "TURNKEEPER_TOKEN": TOKEN}
-    return output_of("bash", "-ec", script, cwd=cwd, env=env)
-
-
 @pytest.fixture(params=EXAMPLES)
 def example(request):
     folder, (product, command) = ROOT / "examples" / request.param, EXAMPLES[request.param]
@@ -43,8 +38,9 @@ def test_an_example_sends_queues_interrupts_resumes_answers_a_tool_and_stops(
     (folder, command), model = example, turnkeeper_pair.model
     model.add(Reply("Once upon", Stall()), Call("local_time"), "It is late.")
 
-    first, resuming, second, stopped = shell(command, turnkeeper_pair, folder).splitlines()
+    output = Snippet("", "sh", command).run(turnkeeper_pair.address, folder, TURNKEEPER_TOKEN=TOKEN)
 
+    first, resuming, second, stopped = output.splitlines()
     assert re.fullmatch(r'turn 1 \w*INTERRUPTED: "Once upon"', first)
     assert re.fullmatch(r"resuming after [1-9]\d*", resuming)
     assert re.fullmatch(r'turn 2 \w*COMPLETED: "It is late."', second)
@@ -56,12 +52,9 @@ def test_an_example_sends_queues_interrupts_resumes_answers_a_tool_and_stops(
 
 def test_the_documented_grpcurl_lines_work_through_reflection(turnkeeper_pair, tmp_path):
     program("grpcurl")
-    page = (ROOT / "docs/other-languages.md").read_text()
-    (script,) = (
-        block for block in re.findall(r"```sh\n(.*?)```", page, re.S) if "grpcurl" in block
-    )
+    lines = snippet("docs/other-languages.md", "sh", "grpcurl")
 
-    output = shell(script, turnkeeper_pair, tmp_path)
+    output = lines.run(turnkeeper_pair.address, tmp_path, TURNKEEPER_TOKEN=TOKEN)
 
-    for words in ("rpc Converse", '"SERVING"', "Simulated reply to: Hello", "sessionStopped"):
+    for words in ("rpc Converse", '"SERVING"', "Simulated reply to: Hello", "session_stopped"):
         assert words in output

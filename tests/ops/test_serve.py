@@ -1,23 +1,28 @@
 """`serve` and `demo`, and the processes that they must not leave behind."""
 
-import asyncio
 import os
 import signal
 import subprocess
 from contextlib import contextmanager
 
-import grpc
 import psutil
 import pytest
-from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
-from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from tests.ops.commands import only_line, turnkeeper
-from turnkeeper import Client
+from turnkeeper import BlockingClient
 from turnkeeper.processes import TURNKEEPER, ServiceProcess
-from turnkeeper.testing import Gate, Reply
+from turnkeeper.testing import Call, Service
 
 SERVE = ["serve", "--listen", "127.0.0.1:0", "--agent-listen", "127.0.0.1:0"]
+TOOLS = '''
+from pathlib import Path
+from turnkeeper import tool
+
+@tool
+def read_pipe() -> str:
+    """Read the pipe."""
+    return Path("pipe").read_text()
+'''
 
 
 @contextmanager
@@ -41,7 +46,11 @@ def has_ended(process):
 
 @pytest.fixture
 def serve(tmp_path, model_env):
-    process = ServiceProcess(SERVE, os.environ | model_env, tmp_path)
+    (tmp_path / "turnkeeper.toml").write_text('[agents.default]\ntools = ["pipes:read_pipe"]')
+    (tmp_path / "pipes.py").write_text(TOOLS)
+    process = ServiceProcess(
+        SERVE, os.environ | model_env, tmp_path, program=["nohup", *TURNKEEPER]
+    )
     try:
         process.address = process.wait_for_output(r"session-service: listening on (\S+)", 60)[1]
         yield process
@@ -65,45 +74,50 @@ def test_a_tool_that_will_not_import_is_one_line_from_serve(tmp_path, model_env)
     assert "no_such_package" in line
 
 
-async def test_ctrl_c_reports_not_serving_lets_the_turn_finish_and_leaves_nothing(
+@contextmanager
+def tool_running(serve, model, folder):
+    """The tool reads a named pipe, so it runs until the block ends."""
+    os.mkfifo(folder / "pipe")
+    model.add(Call("read_pipe"))
+    with BlockingClient(serve.address) as client:
+        client.send("draining", "Go.")
+    with (folder / "pipe").open("w") as pipe:
+        yield pipe
+
+
+def test_ctrl_c_reports_not_serving_lets_a_tool_finish_and_leaves_nothing(
     serve, simulated_model, tmp_path
 ):
-    gate = Gate()
-    simulated_model.add(Reply("Half", gate, " and whole."))
-    async with Client(serve.address) as client, grpc.aio.insecure_channel(serve.address) as channel:
-        asking = asyncio.create_task(final_text(client.stream("drained", "Go.")))
-        await gate.reached
-        health = HealthStub(channel).Watch(HealthCheckRequest())
-        assert (await health.read()).status == HealthCheckResponse.SERVING
-        with leaving_nothing_behind(serve.process.pid):
-            os.killpg(serve.process.pid, signal.SIGINT)
-            assert (await health.read()).status == HealthCheckResponse.NOT_SERVING
-            health.cancel()
-            gate.release()
-            assert await asking == "Half and whole."
-            assert await asyncio.to_thread(serve.wait) == 0
-    assert (tmp_path / "turnkeeper.db").exists()
-
-
-async def final_text(events):
-    return [event async for event in events][-1].turn_ended.text
-
-
-async def test_a_second_signal_does_not_wait_for_the_turn(serve, simulated_model):
-    gate = Gate()
-    simulated_model.add(Reply("Half", gate))
-    async with Client(serve.address) as client:
-        await client.send("hurried", "Go.")
-    await gate.reached
     with leaving_nothing_behind(serve.process.pid):
+        with tool_running(serve, simulated_model, tmp_path) as pipe:
+            os.killpg(serve.process.pid, signal.SIGINT)
+            serve.wait_for_output("session-service: stopping")
+            health = turnkeeper("health", "--server", serve.address, cwd=tmp_path)
+            pipe.write("finished in time")
+        assert serve.wait() == 0
+
+    assert "is not serving" in only_line(health)
+    with (
+        Service.session("unix:no-agent", tmp_path / "turnkeeper.db") as service,
+        BlockingClient(service.address) as client,
+    ):
+        results = [event.tool_finished.output.text for event in client.events("draining")]
+    assert "finished in time" in results
+
+
+def test_a_second_signal_does_not_wait_for_the_tool(serve, simulated_model, tmp_path):
+    with tool_running(serve, simulated_model, tmp_path), leaving_nothing_behind(serve.process.pid):
         serve.send_signal(signal.SIGTERM)
         serve.wait_for_output("session-service: stopping")
         serve.send_signal(signal.SIGTERM)
         assert serve.wait(20) == 0
-    assert "Traceback" not in serve.output
+    assert "ERROR" not in serve.output
 
 
-def test_when_one_service_dies_the_other_ends_and_serve_says_which(serve):
+def test_nohup_is_respected_but_when_one_service_dies_the_other_ends(serve):
+    serve.send_signal(signal.SIGHUP)
+    with BlockingClient(serve.address) as client:
+        assert "Still there?" in client.ask("hung-up", "Still there?").ended.text
     with leaving_nothing_behind(serve.process.pid) as descendants:
         (agent,) = (each for each in descendants if "agent-service" in each.cmdline())
         agent.kill()
