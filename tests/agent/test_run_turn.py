@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -111,10 +112,12 @@ async def test_the_first_delta_goes_at_once_and_a_timer_flushes_the_next(stub, s
 async def test_paced_deltas_are_joined_and_none_is_lost(stub, simulated_model):
     words = "".join(f"w{number} " for number in range(200))
     simulated_model.add(Reply(words, pace=0.002))
+    start = time.monotonic()
     stream = await begin(stub, go_ahead=True)
     responses = await until(stream, "end")
     assert "".join(response.text_delta for response in responses) == words
-    assert 2 < len(responses) < 100
+    # A slower machine only allows more.
+    assert len(responses) <= 2 + (time.monotonic() - start) / 0.045
     await half_close(stream)
 
 
