@@ -57,6 +57,7 @@ def call(name, arguments):
     elif name == "grow":
         TOOLS["grown"] = {}
         send(method="notifications/tools/list_changed")
+        time.sleep(arguments.get("busy_seconds", 0))
     elif name == "spawn":
         text = subprocess.Popen(["sleep", "1000"], start_new_session=True).pid
     return {"content": [{"type": "text", "text": str(text)}]}

@@ -2,7 +2,6 @@
 
 import base64
 import os
-import re
 import shlex
 import sys
 import threading
@@ -12,13 +11,13 @@ from pathlib import Path
 import pytest
 
 from agent_service.tools.mcp.config import servers_in_use
+from tests.docs.snippets import snippets
 from tests.tools.samples import portrait_photo
 from turnkeeper import BlockingClient
 from turnkeeper.settings import load_settings
 from turnkeeper.testing import Call, Pair, Signal
 
-PAGE = (Path(__file__).parents[2] / "docs" / "tools.md").read_text()
-BLOCKS = re.findall(r"```\w+\n(.*?)```", PAGE, re.DOTALL)
+BLOCKS = [s.code for kind in ("python", "toml", "json") for s in snippets("docs/tools.md", kind)]
 SECRET = "whsec_" + base64.b64encode(b"a secret of twenty-four b").decode()
 
 

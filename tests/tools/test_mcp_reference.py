@@ -28,7 +28,7 @@ def reference(folder, name, args, table=""):
 
 
 def check_offer(toolbox, caplog):
-    assert "left out" not in caplog.text
+    assert all("MCP task" in line for line in caplog.messages if "left out" in line)
     request = {"model": "claude-sonnet-5-6", "max_tokens": 1, "tools": toolbox.definitions}
     check_request({**request, "messages": [{"role": "user", "content": "Hi"}]})
 
@@ -37,6 +37,7 @@ async def test_the_everything_server(tmp_path, caplog):
     async with reference(tmp_path, "everything", ["stdio"], "timeout = 2") as toolboxes:
         toolbox = await toolboxes.offer("")
         check_offer(toolbox, caplog)
+        assert "everything__simulate-research-query" not in names(toolbox)
         slow = run(toolbox, "everything__trigger-long-running-operation", duration=3, steps=1)
         slow = asyncio.create_task(slow)
 

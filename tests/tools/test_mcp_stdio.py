@@ -112,7 +112,7 @@ async def test_cancelling_a_call_tells_the_server_and_spares_its_other_users(tmp
 
 
 async def test_a_frozen_server_times_the_call_out_and_is_replaced(tmp_path):
-    async with with_server(tmp_path, f"{STDIO_SERVER}timeout = 1\nconnect_timeout = 1") as boxes:
+    async with with_server(tmp_path, f"{STDIO_SERVER}timeout = 1\nconnect_timeout = 2") as boxes:
         toolbox = await boxes.offer("")
         frozen = int(await text_from(toolbox, "notes__pid"))
         (tmp_path / "pid").unlink()
@@ -122,11 +122,16 @@ async def test_a_frozen_server_times_the_call_out_and_is_replaced(tmp_path):
         assert await text_from(toolbox, "notes__pid") == str(fresh)
 
 
+async def test_a_server_too_busy_to_list_its_tools_keeps_its_call(tmp_path):
+    async with with_server(tmp_path, f"{STDIO_SERVER}connect_timeout = 2") as toolboxes:
+        assert await text_from(await toolboxes.offer(""), "notes__grow", busy_seconds=2.5) == "grow"
+
+
 async def test_a_server_that_never_starts_changes_no_session_s_tools(tmp_path):
     async with with_server(tmp_path, STDIO_SERVER) as toolboxes:
         before = await toolboxes.offer("")
     (tmp_path / "mute").touch()
-    async with with_server(tmp_path, f"{STDIO_SERVER}connect_timeout = 1") as toolboxes:
+    async with with_server(tmp_path, f"{STDIO_SERVER}connect_timeout = 2") as toolboxes:
         assert names(await toolboxes.offer("")) == []
         assert gone(await pid_in(tmp_path / "pid"))
         toolbox = await toolboxes.offer("", [], before.definitions)

@@ -42,6 +42,7 @@ class Connection:
         self._listed: list[types.Tool] | None = None
         self._client: Client | None = None
         self._calls = 0
+        self._suspected = False
         self._fault = ""
         self._started = asyncio.Event()
         # Set, and replaced, when an attempt to connect succeeds or fails.
@@ -78,8 +79,9 @@ class Connection:
             # The server has restarted and did not act on the request, so this is no second run.
             return await self._call_once(tool, arguments)
 
-    def check_soon(self) -> None:
-        """List the tools again. If that fails or stalls, the connection is replaced."""
+    def suspect(self) -> None:
+        """A call has timed out. Replace the connection unless the server still lists its tools."""
+        self._suspected = True
         self._check_now.set()
 
     async def _call_once(self, tool: str, arguments: dict[str, Any]) -> types.CallToolResult:
@@ -91,14 +93,14 @@ class Connection:
             if client is self._client:
                 if isinstance(error, SessionNotFoundError):
                     self._drop()
-                self.check_soon()
+                self._check_now.set()
             raise
         finally:
             self._calls -= 1
 
     def _drop(self) -> None:
         self._client = None
-        self.check_soon()
+        self._check_now.set()
 
     async def _stay_connected(self) -> None:
         pause = _FIRST_PAUSE_SECONDS
@@ -143,10 +145,12 @@ class Connection:
             await _wait(self._check_now, _RELIST_SECONDS)
             if self._client is None:
                 return
+            suspected, self._suspected = self._suspected, False
+            with anyio.move_on_after(self._server.connect_timeout) as listing:
+                await self._list(client)
             # A server that does one thing at a time is not dead because it is busy.
-            if self._check_now.is_set() or not self._calls:
-                with anyio.fail_after(self._server.connect_timeout):
-                    await self._list(client)
+            if listing.cancelled_caught and (suspected or not self._calls):
+                raise TimeoutError
 
     async def _list(self, client: Client) -> None:
         self._check_now.clear()
@@ -166,7 +170,7 @@ class Connection:
 
     async def _on_message(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):
-            self.check_soon()
+            self._check_now.set()
 
     def _end_attempt(self) -> None:
         self._started.set()

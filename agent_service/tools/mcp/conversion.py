@@ -5,14 +5,16 @@ from base64 import b64decode
 
 from mcp import types
 
-from turnkeeper.content import check_tool_definition, clean_text
+from turnkeeper.content import ContentError, check_tool_definition, clean_text
 from turnkeeper.content.definitions import ROOT_COMBINATORS
 from turnkeeper.v1.message_pb2 import Attachment, ToolOutput
 from turnkeeper.v1.session_pb2 import ToolDefinition
 
 
 def definition_of(tool: types.Tool, name: str) -> ToolDefinition:
-    """Raises ContentError if the API would refuse the tool."""
+    """Raises ContentError if the API would refuse the tool, or no call of it could work."""
+    if tool.execution and tool.execution.task_support == "required":
+        raise ContentError(f"tool {name!r} runs only as an MCP task, which is not supported")
     schema = {"type": "object", **tool.input_schema}
     schema.pop("$schema", None)
     description = tool.description or ""

@@ -106,7 +106,7 @@ class ServerTools:
     ) -> ToolFinished:
         result = await within(self._seconds, partial(self._call, name, call, traceparent))
         if result.status == TOOL_STATUS_TIMED_OUT:
-            self.connection.check_soon()
+            self.connection.suspect()
         return result
 
     async def _call(self, name: str, call: ToolCall, traceparent: str) -> ToolFinished:
