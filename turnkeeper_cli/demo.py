@@ -8,7 +8,6 @@ from pathlib import Path
 
 import click
 
-from turnkeeper.processes import free_address
 from turnkeeper_cli.serve import both_services
 from turnkeeper_cli.service_flags import flag
 
@@ -38,6 +37,6 @@ def demo(plain: bool) -> None:
             "TURNKEEPER_TOKENS": f"default:{token}",
             "TURNKEEPER_SECRET": secrets.token_urlsafe(),
         }
-        with both_services("127.0.0.1:0", free_address(), env) as (session, _):
+        with both_services("127.0.0.1:0", "127.0.0.1:0", env) as (session, _):
             server = session.wait_for_address()
             sys.exit(run_chat(server, token=token, plain=plain, greeting=GREETING))

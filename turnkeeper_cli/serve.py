@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from turnkeeper.errors import SetupError
-from turnkeeper.processes import ServiceProcess, free_address
+from turnkeeper.processes import ServiceProcess
 from turnkeeper_cli.service_flags import flag, shared_flags, variable_of
 from turnkeeper_cli.services import AGENT_ADDRESS, session_flags
 
@@ -36,8 +36,6 @@ def serve(listen: str, agent_listen: str, **flags: Any) -> None:
     }
     if not env.get("TURNKEEPER_SECRET") and not flags["secret_file"]:
         env["TURNKEEPER_SECRET"] = secrets.token_urlsafe()
-    if agent_listen == "127.0.0.1:0":
-        agent_listen = free_address()
 
     # Holds the number of each signal received, and None for each service that has ended.
     news: queue.SimpleQueue[int | None] = queue.SimpleQueue()
@@ -71,11 +69,11 @@ def both_services(
             ["agent-service", "--listen", agent_listen], agent_env, None, on_exit
         )
         stack.callback(agent.stop)
-        arguments = ["session-service", "--listen", listen, "--agent", agent_listen]
+        # One after the other, or the first turn would meet a connection that is backing off.
+        arguments = ["session-service", "--listen", listen, "--agent", agent.wait_for_address()]
         session = ServiceProcess(arguments, env, None, on_exit)
         stack.callback(session.stop)
         session.wait_for_address()
-        agent.wait_for_address()
         yield session, agent
 
 

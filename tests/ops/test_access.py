@@ -12,10 +12,10 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 
-from turnkeeper import Client
+from turnkeeper import BlockingClient, Client
 from turnkeeper.client import NotFound
 from turnkeeper.security import Security
-from turnkeeper.testing import Call
+from turnkeeper.testing import Call, Service
 from turnkeeper.v1 import session_service_pb2 as api
 from turnkeeper.v1.session_pb2 import ToolDefinition
 
@@ -113,6 +113,20 @@ def test_both_secrets_of_a_rotation_open_the_agent_service(turnkeeper_pair, secr
     address = turnkeeper_pair.agent.address
     (run_turn,) = (method for method in served_methods(address) if method.name == "RunTurn")
     assert call(address, run_turn, b"", bearing(secret))[0] != UNAUTHENTICATED
+
+
+def test_a_session_service_with_the_wrong_secret_says_so_and_runs_nothing(
+    turnkeeper_pair, tmp_path
+):
+    agent, env = turnkeeper_pair.agent.address, {"TURNKEEPER_SECRET": "outdated"}
+    with (
+        Service.session(agent, tmp_path / "db", env=env) as service,
+        BlockingClient(service.address) as client,
+    ):
+        events = client.stream("locked-out", "Hello.")
+        retrying = next(event.retrying for event in events if event.HasField("retrying"))
+    assert "TURNKEEPER_SECRET" in retrying.detail
+    assert not turnkeeper_pair.model.requests
 
 
 @pytest.mark.parametrize("method", list(PUBLIC.methods), ids=lambda method: method.name)

@@ -138,7 +138,9 @@ def test_the_demo_answers_on_its_own_model_and_no_signal_leaves_a_process(
         assert "simulated" in demo.stdout.readline()
         demo.stdin.write("Three short words\n")
         demo.stdin.flush()
-        assert any("words: 3" in line for line in demo.stdout)
+        assert "words: 3" in next(
+            line for line in demo.stdout if "words:" in line or "retry" in line
+        )
         with leaving_nothing_behind(demo.pid):
             demo.send_signal(number)
             demo.wait()

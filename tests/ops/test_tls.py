@@ -13,7 +13,7 @@ from turnkeeper.errors import SetupError
 from turnkeeper.limits import Limits
 from turnkeeper.security import Security, Tls
 from turnkeeper.serving import Listener
-from turnkeeper.testing import Call, Service
+from turnkeeper.testing import Call, Gate, Reply, Service
 from turnkeeper.transport import open_channel
 
 HOST = "turnkeeper.test"
@@ -113,6 +113,24 @@ async def test_without_a_client_authority_callers_need_no_certificate(
         async with Client(service.address, token="shop-token", tls=tls) as client:
             assert "Hello" in (await client.ask("plain-tls", "Hello.")).ended.text
         assert not await connects(service.address, None)
+
+
+async def test_replicas_forward_to_each_other_over_mutual_tls_in_the_callers_namespace(
+    turnkeeper_pair, turnkeeper_env, client_tls, postgres_url
+):
+    agent, gate = turnkeeper_pair.agent.address, Gate()
+    turnkeeper_pair.model.add(Reply("Half", gate))
+    with (
+        Service.session(agent, postgres_url, env=turnkeeper_env) as owner,
+        Service.session(agent, postgres_url, env=turnkeeper_env) as other,
+    ):
+        async with (
+            Client(owner.address, token="shop-token", tls=client_tls) as first,
+            Client(other.address, token="shop-token", tls=client_tls) as second,
+        ):
+            await first.send("shared", "Go.")
+            await gate.reached
+            assert (await second.interrupt("shared")).ended_turn == 1
 
 
 async def test_a_key_that_is_not_the_certificates_is_explained(authority):

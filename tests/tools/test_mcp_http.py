@@ -14,14 +14,16 @@ from starlette.responses import Response
 from tests.tools.samples import saved
 from tests.tools.toolboxes import names, run, text_from, with_server
 from tests.tools.waiting import until
-from turnkeeper.processes import free_address
+from turnkeeper.testing.service import claim_port
 
 HEADERS = 'headers = { Authorization = "Bearer open-sesame" }\n'
 
 
 class Tickets:
     def __init__(self, sse=False, sessions=False):
-        self.address, self.sse, self.sessions = free_address(), sse, sessions
+        with claim_port() as claim:
+            self.address = f"127.0.0.1:{claim.getsockname()[1]}"
+        self.sse, self.sessions = sse, sessions
         self.table = f'url = "http://{self.address}/mcp"\n' + ('type = "sse"\n' if sse else "")
         self.hanging, self.cancelled = asyncio.Event(), asyncio.Event()
         self.everyone = asyncio.Barrier(1)

@@ -59,14 +59,14 @@ class Pair:
         return f"--- session service\n{self.session.log}--- agent service\n{self.agent.log}"
 
     def start(self) -> Self:
-        """Start whichever services are not running, side by side, and thaw the others."""
+        """Start whichever services are not running, and thaw the others."""
+        # The agent service first, or the first turn would begin with a Retrying event.
         for service in (self.agent, self.session):
             if service.running:
                 service.thaw()
             else:
                 service.start(wait=False)
-        self.session.wait_ready()
-        self.agent.wait_ready()
+            service.wait_ready()
         return self
 
     def restart(self) -> None:
