@@ -28,6 +28,8 @@ log = logging.getLogger(__name__)
 GO_AHEAD = RunTurnRequest(go_ahead=True).SerializeToString()
 # How long an agent has to end its side of a closed stream, or to answer past a task's timeout.
 GRACE_SECONDS = 10
+# When a write fails, grpc.aio reports this in place of the true status, which may be a refusal.
+WRITE_FAILED = "Internal error from Core"
 
 
 class Link:
@@ -64,7 +66,7 @@ class Link:
             self._last_resort = loop.call_later(GRACE_SECONDS, self._call.cancel)
 
     async def run(self, agents: Agents) -> None:
-        number, reached = self._opening.number, False
+        number, reached, heard = self._opening.number, False, False
         if self._opening.delay:
             await asyncio.sleep(self._opening.delay)
         if self._closed:
@@ -78,13 +80,15 @@ class Link:
                 reached = True
                 await self._take(inputs.Ready(number))
             async for response in call:
-                reached = True
+                reached = heard = True
                 self._relay(number, response)
                 if _is_more_than_deltas(response):
                     await self._take(inputs.Report(number, response))
             ending: inputs.Input = inputs.Broken(number, "it ended the stream")
         except grpc.aio.AioRpcError as error:
-            kind = inputs.Broken if reached and not was_turned_away(error) else inputs.Missed
+            undelivered = not heard and error.details() == WRITE_FAILED
+            began = reached and not undelivered and not was_turned_away(error)
+            kind = inputs.Broken if began else inputs.Missed
             ending = kind(number, describe(error))
             log.debug("an attempt ended as %s: %s", error.code().name, error.details())
         finally:
