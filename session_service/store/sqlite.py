@@ -2,11 +2,13 @@
 
 Reads and small inserts take microseconds and run on the event loop: in a thread, each row would
 wait its turn for the interpreter. Only what waits for the disk goes to the writer's thread.
+
+apsw brings a current SQLite. The older ones that come with Python leave copies of moved rows in
+their pages even under secure_delete, so that a deleted session could still be read from the file.
 """
 
 import asyncio
 import os
-import sqlite3
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
@@ -14,6 +16,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any, TypeVar
 
+import apsw
 import filelock
 
 from session_service.store.grouping import GroupCommit
@@ -34,7 +37,7 @@ T = TypeVar("T")
 
 OF_SESSION = "namespace = ? AND session_id = ?"
 # Another program that holds the write lock must not hold the event loop too.
-BUSY_SECONDS = 0.05
+BUSY_MILLISECONDS = 50
 
 
 class SqliteStore:
@@ -61,7 +64,7 @@ class SqliteStore:
                 ) from None
             except OSError as error:
                 raise SetupError(f"cannot open the store {path}: {error.strerror}") from None
-            except sqlite3.Error as error:
+            except apsw.Error as error:
                 raise SetupError(f"cannot open the store {path}: {error}") from None
             self._thread = stack.enter_context(ThreadPoolExecutor(1, "store"))
             self._resources = stack.pop_all()
@@ -99,7 +102,6 @@ class SqliteStore:
 
     async def peek(self, key: Key) -> Stored:
         with _translated("read"), self._reader:
-            self._reader.execute("BEGIN")
             sql = f"SELECT snapshot, snapshot_seq FROM sessions WHERE {OF_SESSION}"
             for snapshot, seq in self._fetch(sql, *key):
                 sql = f"SELECT seq, event, private FROM events WHERE {OF_SESSION} AND seq > ?"
@@ -153,7 +155,7 @@ class SqliteStore:
         await self._group.finish()
         self._resources.close()
 
-    def _fetch(self, sql: str, *values: object) -> list[Any]:
+    def _fetch(self, sql: str, *values: str | int | bytes) -> list[Any]:
         with _translated("read"):
             return self._reader.execute(sql, values).fetchall()
 
@@ -169,10 +171,11 @@ class SqliteStore:
                 else:
                     with _translated("written"):
                         self._stage(writes)
-                await self._in_thread(self._writer.commit)
+                await self._in_thread(self._writer.execute, "COMMIT")
             except StoreError:
                 self._write_failed = True
-                self._writer.rollback()
+                if self._writer.in_transaction:
+                    self._writer.execute("ROLLBACK")
                 raise
             self._write_failed = False
 
@@ -208,7 +211,6 @@ class SqliteStore:
 
     def _erase(self, key: Key, base_seq: int) -> None:
         with self._writer as db:
-            db.execute("BEGIN IMMEDIATE")
             for table in ("sessions", "events", "receipts", "outbox"):
                 db.execute(f"DELETE FROM {table} WHERE {OF_SESSION}", key)
             db.execute(
@@ -218,14 +220,13 @@ class SqliteStore:
 
     def _scrub(self) -> bool:
         """Empty the write-ahead log, which holds old copies of erased pages."""
-        busy, _, _ = self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        busy, _, _ = self._writer.pragma("wal_checkpoint", "TRUNCATE")
         return not busy
 
     def _can_write(self) -> bool:
         try:
-            (version,) = self._writer.execute("PRAGMA user_version").fetchone()
-            self._writer.execute(f"PRAGMA user_version = {version}")
-        except sqlite3.Error:
+            self._writer.pragma("user_version", self._writer.pragma("user_version"))
+        except apsw.Error:
             return False
         return True
 
@@ -234,10 +235,11 @@ def id_hash(key: Key) -> bytes:
     return sha256(key.session_id.encode()).digest()
 
 
-def _connect(path: Path) -> sqlite3.Connection:
-    db = sqlite3.connect(path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
-    db.execute("PRAGMA synchronous = FULL")
-    db.execute("PRAGMA secure_delete = ON")
+def _connect(path: Path) -> apsw.Connection:
+    db = apsw.Connection(str(path))
+    db.set_busy_timeout(BUSY_MILLISECONDS)
+    db.pragma("synchronous", "FULL")
+    db.pragma("secure_delete", "ON")
     return db
 
 
@@ -245,5 +247,5 @@ def _connect(path: Path) -> sqlite3.Connection:
 def _translated(verb: str) -> Iterator[None]:
     try:
         yield
-    except sqlite3.Error as error:
+    except apsw.Error as error:
         raise StoreError(f"The store cannot be {verb}: {error}.") from error

@@ -1,6 +1,6 @@
 """The SQLite schema, and bringing a file up to it."""
 
-import sqlite3
+import apsw
 
 from turnkeeper.errors import SetupError
 
@@ -55,15 +55,15 @@ MIGRATIONS = [
 ]
 
 
-def migrate(db: sqlite3.Connection, name: str) -> None:
-    (owner,) = db.execute("PRAGMA application_id").fetchone()
-    (version,) = db.execute("PRAGMA user_version").fetchone()
-    if owner != APPLICATION_ID and db.execute("SELECT 1 FROM sqlite_schema").fetchone():
+def migrate(db: apsw.Connection, name: str) -> None:
+    owner = db.pragma("application_id")
+    version = db.pragma("user_version")
+    if owner != APPLICATION_ID and db.execute("SELECT 1 FROM sqlite_schema").fetchall():
         raise SetupError(f"{name} is another program's database: give --store a path of its own")
     refuse_if_newer(name, version, len(MIGRATIONS))
-    db.execute("PRAGMA journal_mode = WAL")
+    db.pragma("journal_mode", "WAL")
     for number, script in enumerate(MIGRATIONS[version:], version + 1):
-        db.executescript(
+        db.execute(
             f"BEGIN; {script} PRAGMA application_id = {APPLICATION_ID};"
             f" PRAGMA user_version = {number}; COMMIT;"
         )
