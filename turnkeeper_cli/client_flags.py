@@ -99,5 +99,9 @@ def run(work: Coroutine[Any, Any, T]) -> T:
         raise SetupError(f"{error} (set TURNKEEPER_TOKEN or --token)") from None
     except ClientError as error:
         raise SetupError(str(error)) from None
+    except BrokenPipeError:
+        raise  # The reader has had enough, as `head` does, and click ends quietly.
+    except OSError as error:
+        raise SetupError(f"cannot write the output: {error.strerror}") from None
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED_BY_USER)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from turnkeeper.client import Client, ClientError
+from turnkeeper.client import Client, ClientError, NotFound, TooLate
 from turnkeeper.v1.event_pb2 import SessionEvent
 from turnkeeper.v1.message_pb2 import ToolCall
 from turnkeeper.v1.session_pb2 import WAITING_ON_AGENT, WAITING_ON_APPROVAL, ToolWaiting
@@ -54,10 +54,14 @@ class Family:
             self._watches[path] = asyncio.create_task(self._watch(waiting.child_session_id, path))
 
     async def resolve(self, approval: Approval, approved: bool, reason: str = "") -> None:
-        if approved:
-            await self._client.approve(approval.session_id, approval.call.call_id)
-        else:
-            await self._client.deny(approval.session_id, approval.call.call_id, reason)
+        try:
+            if approved:
+                await self._client.approve(approval.session_id, approval.call.call_id)
+            else:
+                await self._client.deny(approval.session_id, approval.call.call_id, reason)
+        except (TooLate, NotFound):
+            self.approvals.pop(approval.path, None)
+            raise
         self.approvals.pop(approval.path, None)
 
     def close(self) -> None:

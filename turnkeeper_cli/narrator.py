@@ -30,6 +30,12 @@ class Narrator:
                 self._printer.note(wording.edit(event.history_edited))
         self._show_tools(event, child=False)
 
+    def pass_over(self, event: SessionEvent) -> None:
+        """Learn the names of open calls from an event that is not to be printed."""
+        for call in event.assistant_message.tool_calls:
+            self._names[False, call.call_id] = one_line(call.name)
+        self._names.pop((False, event.tool_finished.call_id), None)
+
     def show_child(self, event: SessionEvent) -> None:
         self._show_tools(event, child=True)
 

@@ -1,8 +1,8 @@
 """Other people's text on its way to a terminal, and lines on their way from one."""
 
 import asyncio
+import os
 import re
-import sys
 import threading
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -75,4 +75,4 @@ async def read_lines(source: int | str) -> AsyncIterator[str]:
 
 
 def is_interactive() -> bool:
-    return sys.stdin.isatty() and sys.stdout.isatty()
+    return os.isatty(0) and os.isatty(1)

@@ -108,6 +108,7 @@ async def test_a_refused_message_is_offered_back(shop, shop_client, session_id):
         await shop_client.queue(session_id, f"filler {n}", sender="Ada")
     async with chat(shop, session_id) as user:
         await user.sees("Working", "26 more", "#30 queued  Ada: filler 29")
+        await user.pilot.press("up")  # Ada's messages are not the user's to take back by a key.
         await user.types("one too many")
         await user.sees("↩ not sent  one too many", "! ")
         await user.pilot.press("up")

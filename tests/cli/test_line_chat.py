@@ -41,6 +41,21 @@ def test_a_script_can_approve_and_what_it_leaves_unanswered_is_denied(shop):
     assert out.endswith("[refund denied]\nFinished.\n")
 
 
+def test_the_end_of_input_leaves_another_clients_approval_alone(shop, session_id):
+    shop.model.add(Call("refund", {"order": 1}))
+    with BlockingClient(shop.address) as other:
+        events = other.stream(session_id, "refund it")
+        call = next(event.tool_waiting.call for event in events if event.HasField("tool_waiting"))
+        with Command(shop.address, "chat", "--session", session_id, stdin=PIPE) as chat:
+            chat.type("my question")
+            chat.process.stdin.close()
+            chat.wait_for("#1 queued")
+            other.ask(f"{session_id}-aside", "aside")  # Time for a wrong denial to arrive.
+            other.approve(session_id, call.call_id)
+            chat.wait_for("refund done")
+            assert chat.process.wait() == 0
+
+
 def test_it_outlives_a_restart_and_shows_another_client(shop, session_id):
     with (
         Command(shop.address, "chat", "--session", session_id, stdin=PIPE) as chat,

@@ -104,6 +104,20 @@ async def test_each_refusal_raises_its_own_exception(shop, shop_client, session_
             await far.send(session_id, "round and round")
 
 
+async def test_a_stream_ends_by_itself_or_is_cancelled_at_once(shop, shop_client, session_id):
+    calls, stub = [], shop_client._link.stub
+    converse = stub.Converse
+    stub.Converse = lambda *args, **kwargs: calls.append(converse(*args, **kwargs)) or calls[-1]
+    shop.model.add("Whole.", Reply("Half", Gate()))
+    async for _ in shop_client.stream(session_id, "one"):
+        pass
+    abandoned = shop_client.stream(session_id, "two")
+    await anext(abandoned)
+    await abandoned.aclose()
+    assert [(call.done(), call.cancelled()) for call in calls] == [(True, False), (True, True)]
+    await shop_client.stop(session_id)
+
+
 def test_no_refusal_reason_lacks_an_exception():
     reasons = {
         name.removeprefix("REFUSAL_REASON_") for name, value in RefusalReason.items() if value

@@ -39,6 +39,8 @@ class Link:
         metadata: Sequence[tuple[str, str]],
         patience: float,
     ) -> None:
+        if not server or server.startswith(("http://", "https://")):
+            raise Invalid(f"give the server as HOST:PORT, not {server!r}")
         if token and not (token.isascii() and token.isprintable()):
             raise Invalid("a token must be printable ASCII on one line")
         self.metadata = (*metadata, *([("authorization", f"Bearer {token}")] if token else []))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from turnkeeper.errors import SetupError
 from turnkeeper_cli.client_flags import (
     agent_flag,
     client_flags,
@@ -64,6 +65,8 @@ def run_chat(
     from turnkeeper_cli.chat.conversation import Conversation
     from turnkeeper_cli.terminal import is_interactive, safe
 
+    if sys.stdin is None:
+        raise SetupError("standard input is closed, so there is nothing to chat with")
     name = session_id or f"chat-{new_id()[:8]}"
     full_screen = is_interactive() and not plain and os.environ.get("TERM") != "dumb"
 

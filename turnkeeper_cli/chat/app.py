@@ -1,5 +1,7 @@
 """The full-screen chat: its keys, and what they do."""
 
+import asyncio
+import signal
 import sys
 import time
 from collections.abc import Coroutine
@@ -218,7 +220,7 @@ class ChatApp(App[None]):
         self.run_worker(attempt())
 
     def _tell(self, words: str) -> None:
-        self._notice.show(Text(f"  ! {one_line(words, 400)}", look.YELLOW))
+        self._notice.show(Text(f"! {one_line(words, 400)}", look.YELLOW))
         self._notice_until = time.monotonic() + NOTICE_SECONDS
 
     async def _follow(self) -> None:
@@ -244,7 +246,7 @@ class ChatApp(App[None]):
                 self._stale = True
         self._draw_status(state, colour)
         if self._stale and conversation.live:
-            self._stale = False
+            self._stale = bool(conversation.sending)  # The tray shows those that take long.
             self._transcript.show_approvals(list(conversation.family.approvals.values()))
             self._window.redraw()
             self._tray.redraw(self._window.shows_buttons_of)
@@ -293,12 +295,14 @@ class ChatApp(App[None]):
 async def run_app(conversation: Conversation, greeting: str) -> int:
     await conversation.reach()
     app = ChatApp(conversation, greeting)
+    # Dying on the spot would leave the terminal on the chat's screen, with the mouse captured.
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, app.exit)
     try:
         await app.run_async()
     finally:
         # The screen is gone, and with it all that the user wrote but the server does not have.
         unsent = [*(each.text for each in conversation.returned), app.draft]
-        for label, texts in (("Not sent", unsent), ("Unconfirmed", conversation.sending.values())):
+        for label, texts in (("Not sent", unsent), ("Unconfirmed", conversation.unconfirmed())):
             for text in filter(str.strip, texts):
                 print(f"{label}: {safe(text)}", file=sys.stderr)
     if app.failure:

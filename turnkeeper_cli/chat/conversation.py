@@ -1,6 +1,7 @@
 """One session as a chat knows it, and what its user can do to it. Both chats stand on this."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -56,7 +57,7 @@ class Conversation:
         self.live = False  # The history has been read.
         self.connected = False
         self.waiting: dict[str, Waiting] = {}
-        self.sending: dict[str, str] = {}
+        self.sending: dict[str, tuple[float, str]] = {}  # Since when, and the text.
         self.returned: list[Returned] = []
         self.outstanding: set[str] = set()  # This chat's messages that have no outcome yet.
         self.next_number = 1
@@ -136,12 +137,22 @@ class Conversation:
             self.outstanding |= own
             raise
 
+    def unconfirmed(self, seconds: float = 0) -> list[str]:
+        """The messages that have been on their way for at least so long."""
+        now = time.monotonic()
+        return [text for since, text in self.sending.values() if now - since >= seconds]
+
     def withdrawable(self) -> list[Waiting]:
         return [each for each in self.waiting.values() if each.accepted.origin == ORIGIN_CLIENT]
 
+    def last_own(self) -> Waiting | None:
+        """What a key or a command without a number acts on: never another sender's message."""
+        own = (each for each in self.withdrawable() if each.accepted.message.sender == self.sender)
+        return max(own, key=lambda each: each.number, default=None)
+
     async def _deliver(self, command: Callable[..., Awaitable[object]], text: str) -> None:
         message_id = new_id()
-        self.sending[message_id] = text
+        self.sending[message_id] = time.monotonic(), text
         self.outstanding.add(message_id)
         try:
             await command(self.session_id, text, request_id=message_id, sender=self.sender)

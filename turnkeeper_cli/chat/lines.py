@@ -42,6 +42,7 @@ class LineChat:
 
     def show(self, event: SessionEvent) -> None:
         if not self._conversation.live:
+            self._narrator.pass_over(event)
             return
         self._narrator.show(event)
         match event.WhichOneof("kind"):
@@ -109,30 +110,37 @@ class LineChat:
                     self._printer.write(f"{usage:<18} {meaning}\n")
             elif line.strip():
                 await self._perform(name, text)
-        # Nobody is left to approve anything, and the turns could wait a day for it.
-        while await self._next_approval():
-            self._printer.note("denied, as the input has ended")
-            await self._perform("deny", "Nobody was there to approve it.")
+        await self._see_turns_out()
 
-    async def _next_approval(self) -> bool:
-        """Wait until an approval is needed (true), or this chat's turns have ended (false)."""
+    async def _see_turns_out(self) -> None:
+        """Nobody is left to approve what they ask, and they could wait a day for it."""
         conversation = self._conversation
-        await conversation.until(
-            lambda: not conversation.outstanding or conversation.family.approvals
-        )
-        return bool(conversation.outstanding)
+
+        def stuck() -> bool:
+            own_turn = conversation.outstanding - conversation.waiting.keys()
+            return bool(conversation.family.approvals and own_turn)
+
+        while conversation.outstanding:
+            await conversation.until(lambda: not conversation.outstanding or stuck())
+            if stuck():
+                self._printer.note("denied, as the input has ended")
+                await self._perform("deny", "Nobody was there to approve it.")
 
     async def _perform(self, name: str, text: str) -> None:
+        conversation = self._conversation
         if name in ("approve", "deny") and not self._typed:
-            await self._next_approval()  # A script cannot wait for the question by itself.
+            # A script cannot wait for the question by itself.
+            await conversation.until(
+                lambda: conversation.family.approvals or not conversation.running
+            )
         try:
-            await slash.perform(self._conversation, name, text)
+            await slash.perform(conversation, name, text)
         except (Refused, slash.Mistake) as refusal:
             self._printer.note(f"refused: {one_line(str(refusal), 500)}")
             if text and name in ("", "queue", "steer", "interrupt"):
                 self._printer.note(f"not sent: {one_line(text, 2000)}")
         # The next line may depend on what this one did.
-        await self._conversation.catch_up()
+        await conversation.catch_up()
 
     async def _take_ctrl_c(self) -> None:
         """At a terminal it interrupts a turn. Otherwise it ends the chat."""

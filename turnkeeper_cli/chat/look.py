@@ -10,11 +10,12 @@ from rich.syntax import Syntax
 from rich.theme import Theme as RichTheme
 from textual.theme import Theme
 
-BACKGROUND = "#15171e"
-PANEL = "#242836"
+# Nearly grey: with more blue, a terminal of 256 colours would round them to navy.
+BACKGROUND = "#17181c"
+PANEL = "#282a32"
 TEXT = "#d9deea"
 MUTED = "#8a93a8"
-FAINT = "#474e63"
+FAINT = "#50545f"
 BLUE = "#7aa8ff"
 GREEN = "#8fd08a"
 YELLOW = "#ecc06c"

@@ -167,7 +167,8 @@ class Tool(Row):
             Text.assemble((name, "bold"), ("" if own_question else given, look.MUTED)),
             Text(status, colour),
         )
-        lines = [Text(f"└ {line}", look.MUTED, no_wrap=True, overflow="ellipsis") for line in below]
+        below = [*(f"├ {line}" for line in below[:-1]), *(f"└ {line}" for line in below[-1:])]
+        lines = [Text(line, look.MUTED, no_wrap=True, overflow="ellipsis") for line in below]
         questions = [_question(approval, approval is self.keyed) for approval in self.approvals]
         return _marked(Text(mark, f"bold {colour}"), Group(title, *lines, *questions))
 

@@ -10,7 +10,7 @@ COMMANDS = {
     "/steer TEXT": "add TEXT to the turn at its next round",
     "/interrupt [TEXT]": "end the turn now; TEXT runs next",
     "/stop": "end the turn, the queue and background tasks",
-    "/withdraw [N]": "take back waiting message N, or the last",
+    "/withdraw [N]": "take back waiting message N, or your last",
     "/approve": "let the tool that waits for approval run",
     "/deny [REASON]": "refuse it",
     "/help": "show this",
@@ -60,7 +60,9 @@ async def perform(conversation: Conversation, name: str, text: str) -> None:
 
 
 def waiting_message(conversation: Conversation, number: str) -> Waiting:
-    for waiting in reversed(conversation.withdrawable()):
-        if number.removeprefix("#") in ("", str(waiting.number)):
+    if not number and (last := conversation.last_own()):
+        return last
+    for waiting in conversation.withdrawable():
+        if number.removeprefix("#") == str(waiting.number):
             return waiting
-    raise Mistake(f"no message {number} is waiting" if number else "no message is waiting")
+    raise Mistake(f"no message {number or 'of yours'} is waiting")

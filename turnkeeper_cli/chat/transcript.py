@@ -123,7 +123,8 @@ class Transcript:
             self._add(Label(ended.detail, colour, "!"))
         seconds = event.time.ToMilliseconds() / 1000 - self._started
         reason = wording.ENDINGS.get(ended.reason, "ended").capitalize()
-        foot.text = f"{reason} · {seconds:.1f} s · {wording.tokens(ended.usage)}"
+        usage = f" · {wording.tokens(ended.usage)}" if ended.usage.ByteSize() else ""
+        foot.text = f"{reason} · {seconds:.1f} s{usage}"
         completed = ended.reason == events.END_REASON_COMPLETED
         foot.style = look.MUTED if completed else colour
         foot.block.colour = look.FAINT if completed else colour

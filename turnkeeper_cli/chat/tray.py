@@ -17,6 +17,8 @@ from turnkeeper_cli.terminal import one_line
 Item = Waiting | Returned
 
 LINES = 4
+# A line for a message that arrives sooner would only flicker.
+SLOW_SECONDS = 0.3
 
 
 class Tray(VerticalGroup):
@@ -39,8 +41,8 @@ class Tray(VerticalGroup):
 
     def last(self) -> Item | None:
         """The item that the keys act on."""
-        items: list[Item] = [*self._conversation.withdrawable(), *self._conversation.returned]
-        return items[-1] if items else None
+        returned = self._conversation.returned
+        return returned[-1] if returned else self._conversation.last_own()
 
     def redraw(self, in_view: Callable[[tuple[str, ...]], bool]) -> None:
         conversation = self._conversation
@@ -54,8 +56,7 @@ class Tray(VerticalGroup):
                 self._draw_item(line, shown[index], keyed=shown[index] is last)
             else:
                 line.show(None)
-        # While the server is there, a message is on its way too briefly to be worth a line.
-        sending = [] if conversation.connected else list(conversation.sending.values())
+        sending = conversation.unconfirmed(SLOW_SECONDS)
         words = one_line(" · ".join(map(one_line, sending)))
         self._sending.show(_entry("… sending", look.MUTED, words) if sending else None)
         self.display = any(line.display for line in self.children)
