@@ -5,5 +5,9 @@ class Unavailable(Exception):
     """The call may be repeated. Its text is for the caller, and holds no content."""
 
 
+class Leaving(Unavailable):
+    """This process is shutting down, and has done nothing for the call."""
+
+
 class CursorOutOfRange(Exception):
     """after_seq is not of this session's log."""

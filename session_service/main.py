@@ -6,11 +6,13 @@ import socket
 from contextlib import AsyncExitStack
 from pathlib import Path
 
+from session_service import letters
 from session_service.agents import Agents
 from session_service.errors import Unavailable
+from session_service.peers import Peers
 from session_service.servicer import SERVICE, Servicer
 from session_service.sessions import Sessions
-from session_service.store.sqlite import SqliteStore
+from session_service.store.locations import open_store
 from session_service.webhooks import Webhooks
 from turnkeeper.security import Security
 from turnkeeper.serving import Listener, run_service
@@ -38,14 +40,17 @@ async def _serve(
         stack.push_async_callback(webhooks.close)
         listener = Listener(listen, security, settings.limits, guarded=bool(security.tokens))
         address = advertise or _reachable(listener.address)
-        store = SqliteStore(Path(location))
+        store = await open_store(location, address, settings.limits.dead_peer_seconds)
         stack.push_async_callback(store.close)
         agents = Agents(agent, security, settings.limits)
         stack.push_async_callback(agents.close)
-        sessions = Sessions(settings, store, agents, webhooks, address)
+        peers = Peers(security, settings.limits)
+        stack.push_async_callback(peers.close)
+        sessions = Sessions(settings, store, agents, webhooks, peers, address)
+        letters.serve(listener.server, peers, sessions.receive)
         Servicer(sessions).add_to(listener.server, security)
 
-        await listener.start([SERVICE.full_name])
+        await listener.start([SERVICE.full_name, letters.SERVICE])
         stack.push_async_callback(listener.stop, STOP_GRACE_SECONDS)
         stack.callback(sessions.close)
         sweeper = asyncio.create_task(_sweep(sessions, listener))

@@ -29,16 +29,17 @@ async def list_sessions(
         raise invalid("page_token is not one that ListSessions gave.")
     before, count = int(token), _page_size(request.page_size)
     response, size = api.ListSessionsResponse(), 0
-    for index, (place, key) in enumerate(await store.newest(namespace, before, count + 1)):
-        state = codec.state_of(key, await store.peek(key))
-        view = session_view(state, limit)
-        size += view.ByteSize()
-        if index == count or (size > limit and response.sessions):
-            response.next_page_token = str(before)
-            break
-        if state.exists:
-            response.sessions.append(view)
-        before = place
+    while page := await store.newest(namespace, before, count + 1):
+        for place, key, stored in page:
+            state = codec.state_of(key, stored)
+            view = session_view(state, limit)
+            size += view.ByteSize()
+            if not count or (size > limit and response.sessions):
+                response.next_page_token = str(before)
+                return response
+            if state.exists:
+                response.sessions.append(view)
+            before, count = place, count - 1
     return response
 
 

@@ -10,6 +10,7 @@ from google.rpc import error_details_pb2, status_pb2  # type: ignore[import-unty
 
 from session_service.core.step import Refused, invalid
 from session_service.errors import CursorOutOfRange, Unavailable
+from session_service.metrics import count_refusal
 from turnkeeper.security import Context, Security
 from turnkeeper.v1 import session_service_pb2 as api
 
@@ -38,9 +39,18 @@ class Call:
     def __init__(self, namespace: str, context: Context) -> None:
         self.namespace = namespace
         self.context = context
+        # Converse's Attach, once it has been read.
+        self.attach = b""
 
 
-Method = Callable[[Call, Any], Awaitable[Message | None]]
+class Relayed(Exception):
+    """A status to end the call with, such as the one that another replica gave."""
+
+    def __init__(self, code: Code, detail: str, trailers: tuple[Any, ...]) -> None:
+        self.code, self.detail, self.trailers = code, detail, trailers
+
+
+Method = Callable[[Call, Any], Awaitable[Message | bytes | None]]
 
 
 def handler(method: Method, security: Security) -> Callable[[Any, Context], Awaitable[Any]]:
@@ -50,7 +60,7 @@ def handler(method: Method, security: Security) -> Callable[[Any, Context], Awai
             response = await method(call, data)
         except Exception as error:
             await _abort(context, error)
-        return None if response is None else response.SerializeToString()
+        return response.SerializeToString() if isinstance(response, Message) else response
 
     return handle
 
@@ -66,6 +76,8 @@ async def _abort(context: Context, error: Exception) -> NoReturn:
     match error:
         case Refused():
             await _refuse(context, error)
+        case Relayed():
+            await context.abort(error.code, error.detail, error.trailers)
         case Unavailable():
             await context.abort(Code.UNAVAILABLE, str(error))
         case CursorOutOfRange():
@@ -78,6 +90,7 @@ async def _abort(context: Context, error: Exception) -> NoReturn:
 
 
 async def _refuse(context: Context, refusal: Refused) -> NoReturn:
+    count_refusal(refusal.reason)
     code = CODES[refusal.reason]
     reason = api.RefusalReason.Name(refusal.reason).removeprefix("REFUSAL_REASON_")
     detail = refusal.detail.encode()[:DETAIL_BYTES].decode(errors="ignore")

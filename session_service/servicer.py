@@ -8,7 +8,7 @@ from typing import Any
 import grpc
 from google.protobuf.message import Message
 
-from session_service import admission, codec, reading, rpc, streams
+from session_service import admission, codec, forwarding, reading, rpc, streams, tracing
 from session_service.core.inputs import Command, Request
 from session_service.core.step import no_such_session
 from session_service.feed import outcomes_in
@@ -43,13 +43,21 @@ class Servicer:
         for name in COMMANDS:
             kinds = getattr(api, f"{name}Request"), getattr(api, f"{name}Response")
             unary[name] = partial(self.command, *kinds)
-        handle = partial(rpc.handler, security=security)
+
+        def handle(name: str, relay: forwarding.Relay, method: rpc.Method) -> Any:
+            path = f"/{SERVICE.full_name}/{name}"
+            anywhere = forwarding.forwarded(self._sessions.peers, path, relay, method)
+            return rpc.handler(anywhere, security)
+
+        converse = handle("Converse", forwarding.relay_conversation, self.converse)
+        watch = handle("Watch", forwarding.relay_watch, self.watch)
         handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
-            "Converse": grpc.stream_stream_rpc_method_handler(handle(self.converse)),
-            "Watch": grpc.unary_stream_rpc_method_handler(handle(self.watch)),
+            "Converse": grpc.stream_stream_rpc_method_handler(converse),
+            "Watch": grpc.unary_stream_rpc_method_handler(watch),
         }
         for name, method in unary.items():
-            handlers[name] = grpc.unary_unary_rpc_method_handler(handle(method))
+            answer = handle(name, forwarding.relay_unary, method)
+            handlers[name] = grpc.unary_unary_rpc_method_handler(answer)
         server.add_generic_rpc_handlers(
             [grpc.method_handlers_generic_handler(SERVICE.full_name, handlers)]
         )
@@ -117,8 +125,11 @@ class Servicer:
     async def _obey(
         self, call: Call, session: Session, request: Request, answer: Answer | None = None
     ) -> api.Receipt:
-        fingerprint = await admission.admit(request, self._sessions.settings)
-        return await session.command(Command(request), fingerprint, answer)
+        with tracing.Admission(session.key.session_id, request, call.context) as span:
+            fingerprint = await admission.admit(request, self._sessions.settings)
+            command = Command(request, span.traceparent)
+            span.receipt = await session.command(command, fingerprint, answer)
+        return span.receipt
 
     async def _send_and_wait(
         self, call: Call, session: Session, request: api.SendRequest

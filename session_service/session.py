@@ -18,8 +18,9 @@ from session_service.errors import Unavailable
 from session_service.feed import Feed, Subscriber
 from session_service.home import Home
 from session_service.journal import Journal
+from session_service.observer import Observer
 from session_service.outbox import Outbox
-from session_service.store.interface import Key
+from session_service.store.interface import Elsewhere, Key
 from session_service.views import session_view
 from turnkeeper.v1 import session_pb2
 from turnkeeper.v1 import session_service_pb2 as api
@@ -37,6 +38,7 @@ class Session:
     feed: Feed
     _journal: Journal
     _dispatch: Dispatch
+    _observer: Observer
 
     def __init__(self, key: Key, home: Home) -> None:
         self.key = key
@@ -95,6 +97,10 @@ class Session:
     def history_bytes(self) -> int:
         return self._dispatch.history_bytes if self._claimed else 0
 
+    @property
+    def claimed(self) -> bool:
+        return self._claimed
+
     def cool(self) -> None:
         """Let go of whatever can be loaded again."""
         if not self._claimed or self._lock.locked():
@@ -124,7 +130,7 @@ class Session:
     def _fail(self, error: BaseException) -> None:
         if self._error is not None:
             return
-        ids = {"session": self.key.session_id}
+        ids = self._observer.log_ids() if self._claimed else {"session": self.key.session_id}
         if isinstance(error, Unavailable):
             log.warning("a session is unloaded: %s", str(error), extra=ids)
         else:
@@ -144,13 +150,18 @@ class Session:
                 home.store.release(self.key, has_work=self._error is not None)
                 raise
             self.feed = Feed(home.store, self.key, self.state, home.settings.limits.event_bytes)
-            self._dispatch = Dispatch(self.key, home, self.state, self.feed, self._spawn, self.take)
+            self._observer = Observer(self.state, home.settings)
+            self._dispatch = Dispatch(
+                self.key, home, self.state, self.feed, self._observer, self._spawn, self.take
+            )
             self._claimed = True
             for number, letter in self._journal.letters.items():
                 self._outbox.post(number, letter)
             if self.state.has_work:
                 await self.take(inputs.Recover())
             home.touch(self.key)
+        except Elsewhere as error:
+            self.discard(error)
         except Exception as error:
             self._fail(error)
 
@@ -198,7 +209,9 @@ class Session:
         self._check()
         home, state = self._home, self.state
         try:
-            step = decide(state, input, home.settings, time.time(), self.feed.relayed_text())
+            self._observer.see_input(input)
+            relayed, witness = self.feed.relayed_text(), self._observer.see_event
+            step = decide(state, input, home.settings, time.time(), relayed, witness)
             write = self._journal.write_of(step, fingerprint)
             if write is not None:
                 await home.store.commit(write)
@@ -211,6 +224,7 @@ class Session:
                     self.feed.publish(record.event, len(row.event))
                 for number, letter in zip(write.letters, step.letters, strict=True):
                     self._outbox.post(number, letter)
+            self._observer.committed(step)
             await self._dispatch.carry_out(step)
         except Refused:
             raise

@@ -6,12 +6,14 @@ from collections import OrderedDict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from session_service import admission
+from session_service import admission, letters
 from session_service.agents import Agents
 from session_service.core import effects, inputs
-from session_service.errors import Unavailable
+from session_service.core.state import State
+from session_service.errors import Leaving, Unavailable
+from session_service.peers import Peers
 from session_service.session import Session
-from session_service.store.interface import Key, Store
+from session_service.store.interface import Elsewhere, Key, Store
 from session_service.webhooks import Webhooks
 from turnkeeper.settings import Settings
 from turnkeeper.v1.session_service_pb2 import StopRequest
@@ -21,21 +23,34 @@ WARM_SECONDS = 60
 WARM_SESSIONS = 1000
 WARM_BYTES = 64 * 1024 * 1024
 SHUTTING_DOWN = "The session service is shutting down. Repeat the call."
+CLAIMS_LOST = "This replica has lost its lease on the store. Repeat the call."
 
 
 class Sessions:
     def __init__(
-        self, settings: Settings, store: Store, agents: Agents, webhooks: Webhooks, address: str
+        self,
+        settings: Settings,
+        store: Store,
+        agents: Agents,
+        webhooks: Webhooks,
+        peers: Peers,
+        address: str,
     ) -> None:
         self.settings, self.store, self.address = settings, store, address
-        self.agents, self.webhooks = agents, webhooks
+        self.agents, self.webhooks, self.peers = agents, webhooks, peers
         self._loaded: dict[Key, Session] = {}
         self._last_used: OrderedDict[Key, float] = OrderedDict()
         self._draining = False
+        store.on_claims_lost = self._abandon
 
     @asynccontextmanager
     async def use(self, key: Key) -> AsyncIterator[Session]:
-        """The session, which need not exist. It stays in memory until the block ends."""
+        """The session, which need not exist. It stays in memory until the block ends.
+
+        Raises Elsewhere, before the block, if another replica has it.
+        """
+        if key not in self._loaded and (owner := self.peers.owner_of(key)):
+            raise Elsewhere(key, owner)
         session = self._get(key)
         session.users += 1
         try:
@@ -50,6 +65,12 @@ class Sessions:
             self.touch(key)
 
     async def deliver(self, namespace: str, letter: effects.SessionLetter) -> None:
+        try:
+            await self.receive(namespace, letter)
+        except Elsewhere as place:
+            await letters.send(self.peers, place, letter)
+
+    async def receive(self, namespace: str, letter: effects.SessionLetter) -> None:
         async with self.use(Key(namespace, letter.to)) as session:
             match letter:
                 case effects.StartChild():
@@ -67,6 +88,10 @@ class Sessions:
                 case effects.DeleteChild():
                     await session.delete()
 
+    def states(self) -> list[State]:
+        """Safe to call from another thread."""
+        return [session.state for session in list(self._loaded.values()) if session.claimed]
+
     def touch(self, key: Key) -> None:
         if key in self._loaded:
             self._last_used[key] = time.monotonic()
@@ -80,6 +105,7 @@ class Sessions:
         """Take up the sessions whose work nobody is doing."""
         for key in await self.store.unattended():
             self._get(key)
+        await self.peers.keep_only(self.store.replicas)
 
     def cool(self) -> None:
         last_used, too_old = self._last_used, time.monotonic() - WARM_SECONDS
@@ -101,14 +127,17 @@ class Sessions:
 
     def close(self) -> None:
         self._draining = True
+        self._abandon(SHUTTING_DOWN)
+
+    def _abandon(self, words: str = CLAIMS_LOST) -> None:
         for session in list(self._loaded.values()):
-            session.discard(Unavailable(SHUTTING_DOWN))
+            session.discard(Unavailable(words))
 
     def _get(self, key: Key) -> Session:
         session = self._loaded.get(key)
         if session is None:
             if self._draining:
-                raise Unavailable(SHUTTING_DOWN)
+                raise Leaving(SHUTTING_DOWN)
             session = self._loaded[key] = Session(key, self)
         return session
 

@@ -9,6 +9,7 @@ from session_service.admission import check_id
 from session_service.core.inputs import Request
 from session_service.core.step import Refused, invalid
 from session_service.feed import Subscriber
+from session_service.metrics import count_refusal
 from session_service.rpc import Call, parse
 from session_service.session import Answer, Session
 from session_service.sessions import Sessions
@@ -58,13 +59,15 @@ class Conversation:
                 subscriber.close()
 
     async def _read_attach(self) -> api.Attach | None:
-        while (data := await self._call.context.read()) is not grpc.aio.EOF:
+        # A call whose session is moving between replicas begins again with the same Attach.
+        while (data := self._call.attach or await self._call.context.read()) is not grpc.aio.EOF:
             command = None
             try:
                 command = _command_in(data)
                 if not isinstance(command, api.Attach):
                     raise invalid("Begin the stream with Attach.")
                 check_id("session_id", command.session_id, self._sessions.settings.limits)
+                self._call.attach = data
                 return command
             except Refused as refused:
                 await self._write(api.ConverseResponse(refusal=_refusal(command, refused)))
@@ -118,6 +121,7 @@ def _command_in(data: bytes) -> api.Attach | Request:
 
 
 def _refusal(command: api.Attach | Request | None, refused: Refused) -> api.Refusal:
+    count_refusal(refused.reason)
     request_id = getattr(command, "request_id", "")[:ECHOED_ID_CHARS]
     return api.Refusal(request_id=request_id, reason=refused.reason, detail=refused.detail)
 

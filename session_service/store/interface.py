@@ -1,5 +1,7 @@
 """What the session service asks of a database. The store never looks inside the bytes."""
 
+from collections.abc import Callable
+from hashlib import sha256
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct
@@ -35,6 +37,13 @@ class Stored(Struct):
     base_seq: int = 0
 
 
+class Listed(NamedTuple):
+    # In the order of creation.
+    place: int
+    key: Key
+    stored: Stored
+
+
 class Write(Struct):
     """One step of one session. All of it is committed, or none."""
 
@@ -50,20 +59,44 @@ class Write(Struct):
     letters: dict[int, bytes] = {}
     delivered: list[int] = []
 
+    @property
+    def size(self) -> int:
+        return len(self.snapshot or b"") + sum(len(r.event) + len(r.private) for r in self.rows)
+
 
 class StoreError(Unavailable):
     """The store failed. A write that fails so may have been committed all the same."""
 
 
+class Unreachable(StoreError):
+    """The failure is of the store as a whole, so no other session would fare better."""
+
+
+class Elsewhere(Unavailable):
+    """Another replica has the session. `owner` is its address, or empty while that is settled."""
+
+    def __init__(self, key: Key, owner: str) -> None:
+        super().__init__("The session is with another replica. Repeat the call.")
+        self.key, self.owner = key, owner
+
+
 class Store(Protocol):
+    # The addresses of the processes that share the store, as of the last call of `unattended`.
+    replicas: frozenset[str]
+    # Called when all of this process's claims have become void.
+    on_claims_lost: Callable[[], None]
+
     async def claim(self, key: Key) -> Stored:
-        """Become the one writer of a session, which need not exist, and load it."""
+        """Become the one writer of a session, which need not exist, and load it.
+
+        Raises Elsewhere if it has one. Each claim that returns needs its own `release`.
+        """
 
     def release(self, key: Key, has_work: bool) -> None:
         """Give a claim up. A session that may have work is then `unattended`."""
 
     async def unattended(self) -> list[Key]:
-        """The sessions that have work and no writer."""
+        """Sessions that have work and no writer: all of them, or a thousand or so."""
 
     async def commit(self, write: Write) -> None:
         """Return once the write is durable."""
@@ -79,8 +112,8 @@ class Store(Protocol):
 
     async def receipt(self, key: Key, request_id: str) -> StoredReceipt | None: ...
 
-    async def newest(self, namespace: str, before: int, limit: int) -> list[tuple[int, Key]]:
-        """Sessions with their places in the order of creation, from the newest below `before`."""
+    async def newest(self, namespace: str, before: int, limit: int) -> list[Listed]:
+        """The newest sessions below a place: one if there is any, and about PAGE_BYTES at most."""
 
     async def children(self, key: Key) -> list[Key]: ...
 
@@ -91,3 +124,7 @@ class Store(Protocol):
 
 PAGE_BYTES = 1024 * 1024
 PAGE_ROWS = 1000
+
+
+def id_hash(key: Key) -> bytes:
+    return sha256(key.session_id.encode()).digest()

@@ -12,7 +12,7 @@ import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
-from hashlib import sha256
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,11 +24,13 @@ from session_service.store.interface import (
     PAGE_BYTES,
     PAGE_ROWS,
     Key,
+    Listed,
     Row,
     Stored,
     StoredReceipt,
     StoreError,
     Write,
+    id_hash,
 )
 from session_service.store.sqlite_schema import migrate
 from turnkeeper.errors import SetupError
@@ -69,7 +71,9 @@ class SqliteStore:
             self._thread = stack.enter_context(ThreadPoolExecutor(1, "store"))
             self._resources = stack.pop_all()
         self._writing = asyncio.Lock()
-        self._group = GroupCommit(self._transact)
+        self._group = GroupCommit(self._transact, attrgetter("size"))
+        self.replicas: frozenset[str] = frozenset()
+        self.on_claims_lost: Callable[[], None] = lambda: None
         self._write_failed = False
 
     async def claim(self, key: Key) -> Stored:
@@ -132,13 +136,19 @@ class SqliteStore:
         found = self._fetch(sql, *key, request_id)
         return StoredReceipt(request_id, *found[0]) if found else None
 
-    async def newest(self, namespace: str, before: int, limit: int) -> list[tuple[int, Key]]:
+    async def newest(self, namespace: str, before: int, limit: int) -> list[Listed]:
         sql = (
             "SELECT place, session_id FROM sessions WHERE namespace = ? AND place < ?"
             " ORDER BY place DESC LIMIT ?"
         )
-        found = self._fetch(sql, namespace, before, limit)
-        return [(place, Key(namespace, session_id)) for place, session_id in found]
+        page, size = [], 0
+        for place, session_id in self._fetch(sql, namespace, before, limit):
+            key = Key(namespace, session_id)
+            page.append(Listed(place, key, await self.peek(key)))
+            size += len(page[-1].stored.snapshot or b"")
+            if size >= PAGE_BYTES:
+                break
+        return page
 
     async def children(self, key: Key) -> list[Key]:
         sql = "SELECT session_id FROM sessions WHERE namespace = ? AND parent = ? AND parent != ''"
@@ -229,10 +239,6 @@ class SqliteStore:
         except apsw.Error:
             return False
         return True
-
-
-def id_hash(key: Key) -> bytes:
-    return sha256(key.session_id.encode()).digest()
 
 
 def _connect(path: Path) -> apsw.Connection:
