@@ -12,8 +12,10 @@ from session_service.feed import Feed
 from session_service.history import History
 from session_service.home import Home
 from session_service.link import Link, run_task
+from session_service.observer import Observer
 from session_service.outbox import Spawn
 from session_service.store.interface import Key
+from session_service.tracing import task_traceparent
 from turnkeeper.agent.v1.agent_service_pb2 import RunTaskRequest, RunTurnResponse, TurnContext
 
 
@@ -24,11 +26,12 @@ class Dispatch:
         home: Home,
         state: State,
         feed: Feed,
+        observer: Observer,
         spawn: Spawn,
         take: Callable[[inputs.Input], Awaitable[object]],
     ) -> None:
         self._key, self._home, self._state, self._feed = key, home, state, feed
-        self._spawn, self._take = spawn, take
+        self._observer, self._spawn, self._take = observer, spawn, take
         self._link: Link | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._history = None if state.exists else History(home.store, key)
@@ -50,7 +53,9 @@ class Dispatch:
                 case effects.OpenAttempt():
                     turn = self._state.turn
                     assert turn is not None
-                    context = self._context(self._state.turns, turn.hops)
+                    context = self._context(
+                        self._state.turns, turn.hops, self._observer.traceparent
+                    )
                     self._link = Link(effect, context, self._take, self._relay)
                     self._spawn(self._link.run(self._home.agents))
                 case effects.Instruct(run):
@@ -80,6 +85,8 @@ class Dispatch:
         thinking, text = response.thinking_delta, response.text_delta
         is_writing = thinking or text or not response.ByteSize()
         if is_writing and hear(self._state, attempt, time.time()):
+            if thinking or text:
+                self._observer.see_delta()
             if thinking:
                 self._feed.relay("thinking_delta", thinking)
             if text:
@@ -87,17 +94,19 @@ class Dispatch:
 
     async def _run_task(self, task: Task) -> None:
         home = self._home
-        request = RunTaskRequest(context=self._context(task.turn, task.hops), call=task.call)
+        context = self._context(task.turn, task.hops, task_traceparent(self._state, task))
+        request = RunTaskRequest(context=context, call=task.call)
         seconds = task.plan.timeout_seconds
         result = await run_task(home.agents, request, seconds, home.settings.limits)
         await self._take(inputs.TaskEnded(task.call.call_id, result))
 
-    def _context(self, turn: int, hops: int) -> TurnContext:
+    def _context(self, turn: int, hops: int, traceparent: str) -> TurnContext:
         return TurnContext(
             namespace=self._key.namespace,
             session_id=self._key.session_id,
             turn=turn,
             options=self._state.options,
             hops=hops,
+            traceparent=traceparent,
             session_service=self._home.address,
         )

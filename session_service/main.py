@@ -6,7 +6,7 @@ import socket
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from session_service import letters
+from session_service import letters, metrics
 from session_service.agents import Agents
 from session_service.errors import Unavailable
 from session_service.peers import Peers
@@ -47,6 +47,7 @@ async def _serve(
         peers = Peers(security, settings.limits)
         stack.push_async_callback(peers.close)
         sessions = Sessions(settings, store, agents, webhooks, peers, address)
+        metrics.watch(sessions.states, settings.agents)
         letters.serve(listener.server, peers, sessions.receive)
         Servicer(sessions).add_to(listener.server, security)
 

@@ -13,7 +13,9 @@ import tenacity
 from google.protobuf.json_format import MessageToJson
 from yarl import URL
 
+from session_service import metrics, tracing
 from session_service.core.effects import Webhook
+from turnkeeper import telemetry_spans as spans
 from turnkeeper.errors import SetupError
 from turnkeeper.settings import Route
 from turnkeeper.v1.event_pb2 import Outcome
@@ -48,7 +50,7 @@ class Receiver:
         self._slots = asyncio.Semaphore(POSTS_PER_ROUTE)
         self._http: aiohttp.ClientSession | None = None
 
-    async def post(self, webhook_id: str, outcome: Callable[[], Awaitable[Outcome]]) -> bool:
+    async def post(self, webhook: Webhook, outcome: Callable[[], Awaitable[Outcome]]) -> bool:
         if self._http is None:
             self._http = aiohttp.ClientSession(
                 timeout=aiohttp.ClientTimeout(POST_SECONDS), cookie_jar=aiohttp.DummyCookieJar()
@@ -58,21 +60,25 @@ class Receiver:
             now = datetime.now(UTC)
             headers = {
                 "content-type": "application/json",
-                "webhook-id": webhook_id,
+                "webhook-id": webhook.id,
                 "webhook-timestamp": str(int(now.timestamp())),
-                "webhook-signature": self._signer.sign(webhook_id, now, body),
+                "webhook-signature": self._signer.sign(webhook.id, now, body),
             }
+            if traceparent := spans.child(webhook.trace):
+                headers["traceparent"] = traceparent
             try:
                 async with self._http.post(
                     self._url, data=body.encode(), headers=headers, allow_redirects=False
                 ) as response:
-                    if 200 <= response.status < 300:
-                        return True
-                    fault = f"HTTP {response.status}"
+                    fault = "" if 200 <= response.status < 300 else f"HTTP {response.status}"
             except (aiohttp.ClientError, TimeoutError) as error:
                 fault = type(error).__name__
-        log.warning("route %s did not take %s: %s", self._name, webhook_id, fault)
-        return False
+        spans.write(tracing.webhook_span(webhook, traceparent, now.timestamp(), fault))
+        metrics.count_post(self._name, taken=not fault)
+        if fault:
+            ids = {"trace": spans.trace_id_of(traceparent)}
+            log.warning("route %s did not take %s: %s", self._name, webhook.id, fault, extra=ids)
+        return not fault
 
     async def close(self) -> None:
         if self._http is not None:
@@ -97,7 +103,7 @@ class Webhooks:
             stop=tenacity.stop_before_delay(webhook.expire_time - time.time()),
         )
         try:
-            await tries(receiver.post, webhook.id, outcome)
+            await tries(receiver.post, webhook, outcome)
         except tenacity.RetryError:
             log.error("gave up posting %s to route %s", webhook.id, webhook.route)
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from typing import Any
 
 from opentelemetry import metrics, trace
 from opentelemetry.context import Context
@@ -37,14 +38,15 @@ def capture_content() -> bool:
 
 def context_of(traceparent: str) -> Context:
     """The parent that a W3C traceparent names. An empty or malformed one starts a new trace."""
+    if not traceparent:
+        return Context()
     return _PROPAGATOR.extract({"traceparent": traceparent}, Context())
 
 
-def traceparent_of(span: trace.Span) -> str:
-    ids = span.get_span_context()
-    if not ids.is_valid:
-        return ""
-    return f"00-{ids.trace_id:032x}-{ids.span_id:016x}-{ids.trace_flags:02x}"
+def words_of(enum: Any) -> dict[int, str]:
+    """The values of a protobuf enum as labels: END_REASON_FAILED is `failed`."""
+    prefix = enum.Name(0).removesuffix("UNSPECIFIED")
+    return {number: name.removeprefix(prefix).lower() for name, number in enum.items()}
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from math import inf
 
 from session_service.core import calls
+from session_service.core.fold import time_of
 from session_service.core.state import Call, State
 from session_service.core.step import Step
 from session_service.core.turns import end_turn
@@ -34,7 +35,7 @@ def tick(step: Step) -> None:
 def _expire_time(call: Call) -> float:
     if call.waiting is None or not call.waiting.HasField("expire_time"):
         return inf
-    return call.waiting.expire_time.seconds + call.waiting.expire_time.nanos / 1e9
+    return time_of(call.waiting.expire_time)
 
 
 def _stall_time(state: State, limits: Limits) -> float:

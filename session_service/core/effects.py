@@ -74,6 +74,7 @@ class Webhook(Struct, tag=True):
     # The TurnEnded or MessageDropped, which is read from the log at each try.
     seq: int
     expire_time: float
+    trace: str = ""
 
 
 SessionLetter = StartChild | AnswerParent | StopChild | DeleteChild

@@ -6,6 +6,8 @@ events after it always rebuild the state that wrote them.
 
 from collections.abc import Callable
 
+from google.protobuf.timestamp_pb2 import Timestamp
+
 from session_service.core.state import Call, Message, Record, State, Task, Turn, add_usage
 from turnkeeper.v1 import event_pb2, message_pb2, session_pb2
 from turnkeeper.v1.message_pb2 import ToolCall, ToolOutput
@@ -16,8 +18,12 @@ PREVIEW_CHARS = 200
 def fold(state: State, record: Record) -> None:
     event = record.event
     state.last_seq = event.seq
-    state.update_time = event.time.seconds + event.time.nanos / 1e9
+    state.update_time = time_of(event.time)
     FOLDS[event.WhichOneof("kind")](state, record)
+
+
+def time_of(stamp: Timestamp) -> float:
+    return stamp.seconds + stamp.nanos / 1e9
 
 
 def current_turn(state: State) -> Turn:
@@ -104,6 +110,8 @@ def _assistant_message(state: State, record: Record) -> None:
     turn = current_turn(state)
     turn.text = reply.text
     turn.rounds += 1
+    turn.replies += 1
+    turn.calls_made += len(record.private.plans)
     turn.result_chars = turn.result_bytes = 0
     add_usage(turn.usage, reply.usage)
     state.rounds_since_client += 1
@@ -125,6 +133,7 @@ def _tool_waiting(state: State, record: Record) -> None:
         expire_time=waiting.expire_time if waiting.HasField("expire_time") else None,
     )
     call.started = waiting.waiting_on != session_pb2.WAITING_ON_APPROVAL
+    call.time = state.update_time
     if waiting.child_session_id:
         turn.children.append(waiting.child_session_id)
 
@@ -134,7 +143,8 @@ def _tool_approved(state: State, record: Record) -> None:
 
 
 def _tool_started(state: State, record: Record) -> None:
-    current_turn(state).calls[record.event.tool_started.call_id].started = True
+    call = current_turn(state).calls[record.event.tool_started.call_id]
+    call.started, call.time = True, state.update_time
 
 
 def _tool_finished(state: State, record: Record) -> None:
@@ -145,7 +155,7 @@ def _tool_finished(state: State, record: Record) -> None:
     turn.result_chars += chars
     turn.result_bytes += size
     if finished.status == event_pb2.TOOL_STATUS_BACKGROUND:
-        task = Task(call.call, call.plan, state.turns, turn.messages[0], turn.hops)
+        task = Task(call.call, call.plan, state.turns, turn.messages[0], turn.hops, time=call.time)
         state.tasks[finished.call_id] = task
 
 

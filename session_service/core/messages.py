@@ -70,6 +70,7 @@ def send_outcome(step: Step, message: Message, outcome: SessionEvent) -> None:
             metadata=message.metadata,
             seq=outcome.seq,
             expire_time=step.now + step.limits.webhook_seconds,
+            trace=message.trace,
         )
         step.letters.append(webhook)
     if message.origin == message_pb2.ORIGIN_PARENT:

@@ -5,13 +5,18 @@ from collections.abc import Iterable
 from session_service.core import attempts, calls, commands, deadlines, inputs, tasks
 from session_service.core.fork import fork
 from session_service.core.state import State
-from session_service.core.step import Step, no_such_session
+from session_service.core.step import Step, Witness, no_such_session
 from session_service.core.turns import advance
 from turnkeeper.settings import Settings
 
 
 def decide(
-    state: State, input: inputs.Input, settings: Settings, now: float, relayed: Iterable[str] = ()
+    state: State,
+    input: inputs.Input,
+    settings: Settings,
+    now: float,
+    relayed: Iterable[str] = (),
+    witness: Witness | None = None,
 ) -> Step:
     """Move the state on by one input, and return what to commit and what to do after that.
 
@@ -19,6 +24,7 @@ def decide(
     Whoever fails to commit the step must throw the state away. Refused leaves it untouched.
     """
     step = Step(state, settings, now, relayed)
+    step.witness = witness
     if isinstance(input, inputs.Fork):
         fork(step, input)
         return step
@@ -61,6 +67,8 @@ def _take(step: Step, input: inputs.Input) -> None:
             deadlines.tick(step)
         case inputs.Recover():
             attempts.recover(step)
+            # Or a command could settle a wait that ran out while nobody held the session.
+            deadlines.tick(step)
         case inputs.Leave():
             state.live.leaving = True
         case inputs.Delete():

@@ -63,6 +63,8 @@ class Call(Struct, omit_defaults=True):
     started: bool = False
     # Without the call itself.
     waiting: ToolWaiting | None = None
+    # When it began to wait or to run.
+    time: float = 0
 
 
 class Task(Struct, omit_defaults=True):
@@ -75,6 +77,7 @@ class Task(Struct, omit_defaults=True):
     cause: Message
     hops: int
     losses: int = 0
+    time: float = 0
 
 
 class Turn(Struct, omit_defaults=True):
@@ -92,6 +95,9 @@ class Turn(Struct, omit_defaults=True):
     result_bytes: int = 0
     # Loads after a failure of the session service since the last progress.
     recoveries: int = 0
+    # Over the whole turn, whereas a steer resets rounds.
+    replies: int = 0
+    calls_made: int = 0
 
 
 class Attempt(Struct):

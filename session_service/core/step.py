@@ -1,6 +1,6 @@
 """One step of a session: what it is given, and what it has decided so far."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from google.protobuf.timestamp_pb2 import Timestamp
@@ -13,6 +13,9 @@ from turnkeeper.v1.event_pb2 import SessionEvent
 from turnkeeper.v1.session_service_pb2 import Receipt, RefusalReason
 
 NOTHING_PRIVATE = Private()
+
+# Is shown each new event while the state is still as before it. It must change neither.
+Witness = Callable[[SessionEvent], None]
 
 
 class Refused(Exception):
@@ -32,6 +35,7 @@ class Step:
         self.now = now
         # The text of the reply in progress, as far as subscribers have been shown it.
         self.relayed = relayed
+        self.witness: Witness | None = None
 
         self.records: list[Record] = []
         self.letters: list[Letter] = []
@@ -43,6 +47,8 @@ class Step:
     def emit(self, private: Private = NOTHING_PRIVATE, *, turn: int, **kind: Any) -> SessionEvent:
         seq = self.state.last_seq + 1
         event = SessionEvent(seq=seq, turn=turn, time=timestamp(self.now), **kind)
+        if self.witness is not None:
+            self.witness(event)
         self.append(Record(event, private))
         return event
 

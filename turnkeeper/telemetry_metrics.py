@@ -1,0 +1,49 @@
+"""Instruments that are cheap on a turn's path, and nearly free when nothing is exported."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+
+from opentelemetry.metrics import Observation
+
+from turnkeeper import telemetry
+
+Labels = tuple[tuple[str, str], ...]
+Readings = Callable[[], Iterable[tuple[Labels, int]]]
+
+# The GenAI conventions' buckets, in seconds: for requests and tools, and for agents.
+SHORT = [0.01 * 2**power for power in range(14)]
+LONG = [0.1 * 2**power for power in range(13)]
+
+
+class Total:
+    """A counter. The SDK takes microseconds for each addition, so it is told only the sums."""
+
+    def __init__(self, name: str, unit: str, description: str) -> None:
+        self._sums: Counter[Labels] = Counter()
+        callbacks = [lambda _: _observations(dict(self._sums).items())]
+        telemetry.meter.create_observable_counter(name, callbacks, unit, description)
+
+    def add(self, labels: Labels, amount: int = 1) -> None:
+        self._sums[labels] += amount
+
+
+class Histogram:
+    def __init__(self, name: str, unit: str, description: str, buckets: Sequence[float]) -> None:
+        self._histogram = telemetry.meter.create_histogram(
+            name, unit, description, explicit_bucket_boundaries_advisory=buckets
+        )
+
+    def record(self, labels: Labels, value: float) -> None:
+        if telemetry.measuring():
+            # Clocks of replicas differ, and the SDK refuses a negative value.
+            self._histogram.record(max(value, 0), dict(labels))
+
+
+def watch(name: str, unit: str, description: str, read: Readings) -> None:
+    """A number that goes up and down. `read` is called on another thread, at each export."""
+    callbacks = [lambda _: _observations(read())]
+    telemetry.meter.create_observable_up_down_counter(name, callbacks, unit, description)
+
+
+def _observations(readings: Iterable[tuple[Labels, int]]) -> list[Observation]:
+    return [Observation(value, dict(labels)) for labels, value in readings]
