@@ -2,8 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NoReturn
 
 import grpc
 
@@ -23,6 +23,7 @@ SERVICE = DESCRIPTOR.services_by_name["AgentService"].full_name
 Context = grpc.aio.ServicerContext[Any, Any]
 # gRPC has its own uses for RESOURCE_EXHAUSTED, some of them after a tool has run.
 BUSY = (("turnkeeper-reason", "BUSY"),)
+FIRST_WRITE_SECONDS = 0.5
 
 
 class Servicer:
@@ -46,7 +47,12 @@ class Servicer:
 
     async def _run_turn(self, _requests: object, context: Stream) -> None:
         attempts = self._shared.attempts
-        async with self._admit(context, len(attempts)):
+        if not (self._security.admits_service(context) and self._has_room(len(attempts))):
+            # A refusal that overtakes the caller's first write reaches it without its status.
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(context.read(), FIRST_WRITE_SECONDS)
+            await self._refuse(context)
+        with self._counted():
             attempt = Attempt(self._shared, context)
             attempts.add(attempt)
             try:
@@ -56,7 +62,10 @@ class Servicer:
 
     async def _run_task(self, request: RunTaskRequest, context: Context) -> RunTaskResponse:
         # Tasks are counted apart, so that long ones cannot keep out the turns that await them.
-        async with self._admit(context, self._calls - len(self._shared.attempts)):
+        tasks = self._calls - len(self._shared.attempts)
+        if not (self._security.admits_service(context) and self._has_room(tasks)):
+            await self._refuse(context)
+        with self._counted():
             name = agent_name(request.context)
             if name in self._shared.settings.agents:
                 client_tools = request.context.options.client_tools.tools
@@ -79,17 +88,17 @@ class Servicer:
                 async with asyncio.timeout(self._shared.settings.limits.drain_seconds):
                     await self._drained.wait()
 
-    @contextlib.asynccontextmanager
-    async def _admit(self, context: Context, running: int) -> AsyncIterator[None]:
+    def _has_room(self, running: int) -> bool:
+        return not self._draining and running < self._shared.settings.limits.concurrent_turns
+
+    async def _refuse(self, context: Context) -> NoReturn:
         await self._security.require_secret(context)
         limit = self._shared.settings.limits.concurrent_turns
-        if self._draining:
-            await context.abort(
-                grpc.StatusCode.RESOURCE_EXHAUSTED, "the agent service is draining", BUSY
-            )
-        if running >= limit:
-            words = f"the agent service is full (limits.concurrent_turns = {limit})"
-            await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, words, BUSY)
+        why = "draining" if self._draining else f"full (limits.concurrent_turns = {limit})"
+        await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"the agent service is {why}", BUSY)
+
+    @contextlib.contextmanager
+    def _counted(self) -> Iterator[None]:
         self._calls += 1
         try:
             yield

@@ -58,9 +58,12 @@ class Security:
             )
         return self._namespace_by_digest[bearer]
 
+    def admits_service(self, context: Context) -> bool:
+        """Whether the caller is another service. With tokens but no secret, nobody is."""
+        return not (self.tokens or self.secret) or _credentials(context)[0] in self._secret_digests
+
     async def require_secret(self, context: Context) -> None:
-        """Let only another service pass. With tokens but no secret, that is nobody."""
-        if (self.tokens or self.secret) and _credentials(context)[0] not in self._secret_digests:
+        if not self.admits_service(context):
             await context.abort(
                 grpc.StatusCode.UNAUTHENTICATED,
                 "missing or wrong secret: give every service the same TURNKEEPER_SECRET",
