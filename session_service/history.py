@@ -51,15 +51,8 @@ class History:
                     self._add(event, Entry(edit=event.history_edited, opaque=opaque))
 
     def chunks_after(self, place: int) -> Iterator[bytes]:
-        chunk: list[bytes] = []
-        size = 0
-        for entry in self._entries[bisect_right(self._places, place) :]:
-            if chunk and size + len(entry) > CHUNK_BYTES:
-                yield b"".join(chunk)
-                chunk, size = [], 0
-            chunk.append(entry)
-            size += len(entry)
-        yield b"".join(chunk)
+        """The entries as they are now, however late the chunks are read."""
+        return _chunks(self._entries[bisect_right(self._places, place) :])
 
     def _add(self, at: SessionEvent, entry: Entry) -> None:
         entry.place, entry.turn, entry.seq = at.seq, at.turn, entry.seq or at.seq
@@ -72,3 +65,15 @@ class History:
         count = bisect_right(self._places, through)
         self.size -= sum(map(len, self._entries[:count]))
         del self._places[:count], self._entries[:count]
+
+
+def _chunks(entries: list[bytes]) -> Iterator[bytes]:
+    chunk: list[bytes] = []
+    size = 0
+    for entry in entries:
+        if chunk and size + len(entry) > CHUNK_BYTES:
+            yield b"".join(chunk)
+            chunk, size = [], 0
+        chunk.append(entry)
+        size += len(entry)
+    yield b"".join(chunk)

@@ -50,6 +50,7 @@ def report(step: Step, attempt: Attempt, response: RunTurnResponse) -> None:
         state.live.heard_at = step.now
     if has("overhead"):
         add_usage(turn.usage, response.overhead)
+        step.needs_snapshot = True
     if has("retrying"):
         step.effects.append(Notice(response.retrying.detail))
     if has("edit"):
