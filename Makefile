@@ -6,7 +6,7 @@ PROTOS := $(shell find protos -name '*.proto' | sort)
 PROTOC := $(BIN)/python -m grpc_tools.protoc -I protos \
 	--plugin=$(BIN)/protoc-gen-mypy --plugin=$(BIN)/protoc-gen-mypy_grpc
 
-.PHONY: demo test bench mcp-servers lint protos examples constraints
+.PHONY: demo test simulate soak bench mcp-servers lint protos examples constraints
 
 # Opens a chat on the simulated model.
 demo: .venv/installed
@@ -15,6 +15,14 @@ demo: .venv/installed
 # Tests that need a program which is not installed are skipped, and listed at the end.
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -n 2 --dist loadfile -ra $(ARGS)
+
+# Checks the promises over 5 million simulated steps. For one seed: ARGS='--seed 7 --steps 1'
+simulate: .venv/installed-dev
+	$(BIN)/python -m tests.simulation $(ARGS)
+
+# Kills and freezes real services under load, then audits them. For its options: ARGS=--help
+soak: .venv/installed-dev
+	$(BIN)/python -m tests.soak $(ARGS)
 
 # The MCP project's reference servers, for the tests that use them. Needs Node.js.
 mcp-servers:
