@@ -57,7 +57,7 @@ class Dispatch:
                         self._state.turns, turn.hops, self._observer.traceparent
                     )
                     self._link = Link(effect, context, self._take, self._relay)
-                    self._spawn(self._link.run(self._home.agents))
+                    self._spawn(self._link.run(self._home.agents, turn.time))
                 case effects.Instruct(run):
                     assert self._link is not None
                     self._link.instruct(self._history or await self._load_history(), run)

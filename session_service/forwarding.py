@@ -69,14 +69,15 @@ def forwarded(peers: Peers, path: str, relay: Relay, method: Method) -> Method:
 async def relay_unary(
     channel: grpc.aio.Channel, path: str, options: dict[str, Any], call: Call, data: bytes
 ) -> bytes:
-    response: bytes = await channel.unary_unary(path)(data, **options)
-    return response
+    method: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(path)
+    return await method(data, **options)
 
 
 async def relay_watch(
     channel: grpc.aio.Channel, path: str, options: dict[str, Any], call: Call, data: bytes
 ) -> None:
-    upstream: Any = channel.unary_stream(path)(data, **options)
+    method: grpc.aio.UnaryStreamMultiCallable[bytes, bytes] = channel.unary_stream(path)
+    upstream = method(data, **options)
     try:
         await _pass_responses(upstream, call)
     finally:

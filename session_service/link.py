@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
+import time
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 
 import grpc
-import tenacity
 
-from session_service.agents import Agents, TurnCall, describe, was_turned_away
+from session_service.agents import READY, Agents, TurnCall, describe, is_full, was_turned_away
 from session_service.core import inputs
 from session_service.core.effects import OpenAttempt
 from session_service.history import History
@@ -65,12 +65,22 @@ class Link:
             loop = asyncio.get_running_loop()
             self._last_resort = loop.call_later(GRACE_SECONDS, self._call.cancel)
 
-    async def run(self, agents: Agents) -> None:
-        number, reached, heard = self._opening.number, False, False
+    async def run(self, agents: Agents, turn_time: float) -> None:
+        line = agents.waiting_turns
+        # The rules try a few times at once, and only then with a delay. From then on, or while
+        # older turns wait, a try needs its place in the line.
+        may_try = not line
         if self._opening.delay:
             await asyncio.sleep(self._opening.delay)
-        if self._closed:
-            return
+            may_try = not self._closed and await line.wait(turn_time, agents.longest_wait)
+        ending = await self._attempt(agents) if may_try and not self._closed else None
+        if may_try and not isinstance(ending, inputs.Missed):
+            line.call_next()
+        if not self._closed:
+            await self._take(ending or inputs.Missed(self._opening.number, line.cause))
+
+    async def _attempt(self, agents: Agents) -> inputs.Input:
+        number, reached, heard = self._opening.number, False, False
         call = self._call = agents.pick().run_turn(self._requests(), metadata=agents.metadata)
         try:
             if self._opening.roll_call:
@@ -90,13 +100,14 @@ class Link:
             began = reached and not undelivered and not was_turned_away(error)
             kind = inputs.Broken if began else inputs.Missed
             ending = kind(number, describe(error))
+            if not began:
+                agents.waiting_turns.refused(describe(error), full=is_full(error))
             log.debug("an attempt ended as %s: %s", error.code().name, error.details())
         finally:
             call.cancel()
             if self._last_resort is not None:
                 self._last_resort.cancel()
-        if not self._closed:
-            await self._take(ending)
+        return ending
 
     def _send(self, messages: Iterator[bytes]) -> None:
         self._start = b""
@@ -128,37 +139,31 @@ def _is_more_than_deltas(response: RunTurnResponse) -> bool:
     return bool(fields) and fields[-1][0].number > RunTurnResponse.TEXT_DELTA_FIELD_NUMBER
 
 
-class NotTaken(Exception):
-    """No agent began the task, so it is safe to offer again."""
-
-
 async def run_task(
     agents: Agents, request: RunTaskRequest, seconds: float, limits: Limits
 ) -> ToolFinished | None:
     """The task's result, or None if it was lost."""
-    tries = tenacity.AsyncRetrying(
-        retry=tenacity.retry_if_exception_type(NotTaken),
-        wait=tenacity.wait_random_exponential(0.05, 0.5),
-        stop=tenacity.stop_after_delay(limits.agent_wait_seconds),
-        reraise=True,
-    )
-    try:
-        return await tries(_offer_task, agents, request, seconds or limits.background_seconds)
-    except NotTaken:
-        words = f"No agent service took it in {limits.agent_wait_seconds:g} s. It never ran."
-        return ToolFinished(status=event_pb2.TOOL_STATUS_ERROR, output=ToolOutput(text=words))
-
-
-async def _offer_task(
-    agents: Agents, request: RunTaskRequest, seconds: float
-) -> ToolFinished | None:
-    target = agents.pick()
-    if target.channel.get_state(try_to_connect=True) != grpc.ChannelConnectivity.READY:
-        raise NotTaken
-    try:
-        call = target.run_task(request, metadata=agents.metadata, timeout=seconds + GRACE_SECONDS)
-        return (await call).result
-    except grpc.aio.AioRpcError as error:
-        if was_turned_away(error):
-            raise NotTaken from None
-        return None
+    line, timeout = agents.waiting_tasks, (seconds or limits.background_seconds) + GRACE_SECONDS
+    since = missing_since = time.monotonic()
+    may_try = not line
+    while time.monotonic() - missing_since < limits.agent_wait_seconds:
+        if may_try or await line.wait(since, agents.longest_wait):
+            target = agents.pick()
+            if target.channel.get_state(try_to_connect=True) != READY:
+                line.refused("UNAVAILABLE", full=False)
+            else:
+                try:
+                    call = target.run_task(request, metadata=agents.metadata, timeout=timeout)
+                    result = (await call).result
+                except grpc.aio.AioRpcError as error:
+                    if not was_turned_away(error):
+                        return None
+                    line.refused(describe(error), full=is_full(error))
+                else:
+                    line.call_next()
+                    return result
+        may_try = False
+        if line.full:
+            missing_since = time.monotonic()
+    words = f"No agent service took it in {limits.agent_wait_seconds:g} s. It never ran."
+    return ToolFinished(status=event_pb2.TOOL_STATUS_ERROR, output=ToolOutput(text=words))

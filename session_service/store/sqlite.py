@@ -113,7 +113,7 @@ class SqliteStore:
                 return Stored(snapshot, [Row(*row) for row in tail])
             sql = "SELECT base_seq FROM tombstones WHERE namespace = ? AND id_hash = ?"
             found = self._fetch(sql, key.namespace, id_hash(key))
-            return Stored(base_seq=found[0][0] if found else 0)
+        return Stored(base_seq=found[0][0] if found else 0)
 
     async def read(self, key: Key, after_seq: int, through_seq: int) -> list[Row]:
         # Whoever reads page after page lets others run in between.
@@ -153,6 +153,11 @@ class SqliteStore:
     async def children(self, key: Key) -> list[Key]:
         sql = "SELECT session_id FROM sessions WHERE namespace = ? AND parent = ? AND parent != ''"
         return [Key(key.namespace, child) for (child,) in self._fetch(sql, *key)]
+
+    def dump(self, table: str, columns: str) -> Iterator[Any]:
+        """Every row of a table, one at a time."""
+        with _translated("read"), closing(self._reader.cursor()) as cursor:
+            yield from cursor.execute(f"SELECT {columns} FROM {table}")
 
     async def healthy(self) -> bool:
         """After a failed write, try one of our own, since a balancer may send no more."""
