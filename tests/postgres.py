@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import tempfile
 import uuid
-from contextlib import closing
+from contextlib import closing, contextmanager, contextmanager
 from pathlib import Path
 
 import pytest
@@ -14,6 +14,10 @@ from turnkeeper.testing.service import claim_port
 
 # PostgreSQL refuses to run as root.
 _OWNER = "nobody" if os.geteuid() == 0 else None
+
+
+def pytest_addoption(parser):
+    parser.addoption("--on-postgres", action="store_true", help="Run tests/session on PostgreSQL.")
 
 
 def postgres_program(name):
@@ -28,12 +32,12 @@ def postgres_program(name):
 class Postgres:
     """The user turnkeeper is its superuser, and needs no password."""
 
-    def __init__(self, folder, port):
-        self.folder, self.port = folder, port
+    def __init__(self, folder, port, fsync):
+        self.folder, self.port, self._fsync = folder, port, fsync
         self._run("initdb", "--pgdata=data", "--username=turnkeeper", "-EUTF8", "--no-sync")
 
     def start(self):
-        options = f"-h 127.0.0.1 -p {self.port} -k '' -c fsync=off"
+        options = f"-h 127.0.0.1 -p {self.port} -k '' -c fsync={self._fsync}"
         self._run("pg_ctl", "start", "--pgdata=data", "--log=log", f"--options={options}")
 
     def stop(self):
@@ -51,16 +55,23 @@ class Postgres:
         assert result.returncode == 0, result.stderr
 
 
-@pytest.fixture(scope="session")
-def postgres():
-    """Shared by all tests: one that stops it must start it again."""
+@contextmanager
+def running_postgres():
     with tempfile.TemporaryDirectory(prefix="postgres-") as folder, closing(claim_port()) as claim:
         if _OWNER:
             shutil.chown(folder, _OWNER)
         server = Postgres(folder, claim.getsockname()[1])
         server.start()
+        try:
+            yield server
+        finally:
+            server.stop()
+
+
+@contextmanager
+def running_postgres(fsync="off"):
+    with running_postgres() as server:
         yield server
-        server.stop()
 
 
 @pytest.fixture

@@ -26,6 +26,7 @@ COMMANDS = {
     "delete": "turnkeeper_cli.session_commands:delete",
     "session-service": "turnkeeper_cli.services:session_service",
     "agent-service": "turnkeeper_cli.services:agent_service",
+    "copy-store": "turnkeeper_cli.copy_store:copy_store",
     "protos": "turnkeeper_cli.project_files:protos",
     "health": "turnkeeper_cli.health:health",
 }

@@ -7,6 +7,15 @@ import pytest
 from tests.session.rig import Chat, Tools, new_pair
 
 
+@pytest.fixture(scope="package", autouse=True)
+def chosen_store(request):
+    with pytest.MonkeyPatch.context() as patch:
+        if request.config.getoption("--on-postgres"):
+            new_database = request.getfixturevalue("postgres").new_database
+            patch.setattr("tests.session.rig.new_store", new_database)
+        yield
+
+
 @pytest.fixture(scope="package")
 def usual_pair():
     with new_pair() as pair:

@@ -39,7 +39,12 @@ delegates = ["helper"]
 CLIENT_TOOL = {"client_tools": {"tools": [{"name": "pick", "description": "Picks."}]}}
 
 
+def new_store():
+    """None is a new SQLite file. --on-postgres replaces this function."""
+
+
 def new_pair(store=None, config="", env=None):
+    store = store or new_store()
     tools = Path(__file__).with_name("held_tools.py")
     return Pair(config=AGENTS + config, files={tools.name: tools.read_text()}, store=store, env=env)
 
