@@ -60,7 +60,7 @@ def running_postgres():
     with tempfile.TemporaryDirectory(prefix="postgres-") as folder, closing(claim_port()) as claim:
         if _OWNER:
             shutil.chown(folder, _OWNER)
-        server = Postgres(folder, claim.getsockname()[1])
+        server = Postgres(folder, claim.getsockname()[1], fsync)
         server.start()
         try:
             yield server
@@ -70,6 +70,13 @@ def running_postgres():
 
 @contextmanager
 def running_postgres(fsync="off"):
+    with running_postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """Shared by all tests: one that stops it must start it again."""
     with running_postgres() as server:
         yield server
 
