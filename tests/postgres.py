@@ -56,7 +56,7 @@ class Postgres:
 
 
 @contextmanager
-def running_postgres():
+def running_postgres(fsync="off"):
     with tempfile.TemporaryDirectory(prefix="postgres-") as folder, closing(claim_port()) as claim:
         if _OWNER:
             shutil.chown(folder, _OWNER)
@@ -66,12 +66,6 @@ def running_postgres():
             yield server
         finally:
             server.stop()
-
-
-@contextmanager
-def running_postgres(fsync="off"):
-    with running_postgres() as server:
-        yield server
 
 
 @pytest.fixture(scope="session")
