@@ -20,7 +20,7 @@ from agent_service.history.attachments import (
 )
 from agent_service.history.prompt import Prompt
 from agent_service.history.record import Json, Record
-from agent_service.history.view import View
+from agent_service.history.view import SET_ASIDE, View
 from turnkeeper.agent.v1.agent_service_pb2 import Entry
 from turnkeeper.v1.event_pb2 import TOOL_STATUS_BACKGROUND, TOOL_STATUS_OK, AssistantMessage
 from turnkeeper.v1.message_pb2 import ORIGIN_TASK, Attachment, ToolCall
@@ -33,7 +33,6 @@ CUT_OFF = (
     "Go on from where it stopped, in smaller steps.]"
 )
 CONTINUE = "[Continue.]"
-SET_ASIDE = "[This content was set aside, because the model's API would not take it.]"
 NO_OUTPUT = "[No output.]"
 NO_RESULT = "[No result was recorded. The call may have had effects.]"
 
@@ -94,7 +93,7 @@ class _Writer:
 
     def write(self) -> None:
         if self._view.summary:
-            self._add("user", _text(SUMMARY + self._view.summary))
+            self._add("user", _text(SUMMARY + self._view.summary), self._view.summary_entry.seq)
         for kind, entry in self._view.shown:
             if kind == "message":
                 self._write_message(entry)

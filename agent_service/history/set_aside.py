@@ -13,7 +13,7 @@ from turnkeeper.v1.event_pb2 import HistoryEdited
 
 _PATH = re.compile(r"messages\.(\d{1,9})\.content\.(\d{1,9})")
 _ABOUT_ATTACHMENTS = re.compile(r"image|pdf|document|media", re.IGNORECASE)
-_NOUNS = {"message": "message", "reply": "reply", "result": "tool result"}
+_NOUNS = {"message": "message", "reply": "reply", "result": "tool result", "edit": "summary"}
 _LISTED = 5
 
 Item = tuple[str, Entry]
@@ -84,7 +84,9 @@ def waiting_messages(view: View) -> list[Item]:
 
 
 def _standing(view: View) -> list[Item]:
-    return [item for item in view.shown if item[1].seq not in view.set_aside]
+    """A summary may quote the very content that the API will not take, so it is among these."""
+    items = [("edit", view.summary_entry), *view.shown] if view.summary else view.shown
+    return [item for item in items if item[1].seq not in view.set_aside]
 
 
 def _growing(items: list[Item]) -> Iterator[list[Item]]:

@@ -7,8 +7,8 @@ import orjson
 from agent_service.history.attachments import label_of, pictures_in
 from agent_service.history.prompt import Prompt
 from agent_service.history.record import Record, encode_record
-from agent_service.history.render import SET_ASIDE, SUMMARY
-from agent_service.history.view import View
+from agent_service.history.render import SUMMARY
+from agent_service.history.view import SET_ASIDE, View
 from turnkeeper.agent.v1.agent_service_pb2 import Edit, Entry
 from turnkeeper.content import cut_middle
 from turnkeeper.v1.event_pb2 import HistoryEdited

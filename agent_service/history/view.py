@@ -7,10 +7,14 @@ from agent_service.history.record import PromptRecord, Record, decode_record
 from turnkeeper.agent.v1.agent_service_pb2 import Entry
 from turnkeeper.v1.message_pb2 import Attachment
 
+# As with the renderer's own notes, changing it costs stored sessions their thinking and cache.
+SET_ASIDE = "[This content was set aside, because the model's API would not take it.]"
+
 
 @dataclass(slots=True)
 class View:
     summary: str = ""
+    summary_entry: Entry = field(default_factory=Entry)
     summarized_through: int = 0
     # The messages, replies and results that the summary does not cover, each with its kind.
     shown: list[tuple[str, Entry]] = field(default_factory=list)
@@ -43,7 +47,7 @@ def view_of(entries: Sequence[Entry]) -> View:
             _apply_edit(view, entry)
             if entry.edit.summarized_through_seq:
                 view.summarized_through = entry.edit.summarized_through_seq
-                view.summary = entry.edit.summary
+                view.summary, view.summary_entry = entry.edit.summary, entry
         elif kind is not None:
             view.shown.append((kind, entry))
             if kind == "reply":
@@ -52,6 +56,8 @@ def view_of(entries: Sequence[Entry]) -> View:
                 view.unfinished = 0
     if view.summarized_through:
         view.shown = [item for item in view.shown if item[1].place > view.summarized_through]
+        if view.summary_entry.seq in view.set_aside:
+            view.summary = SET_ASIDE
     return view
 
 

@@ -195,6 +195,25 @@ def test_refusals_set_aside_the_unanswered_and_reach_further_back_if_they_go_on(
     assert [edit.set_aside_seqs for edit in talk.edits] == [[5], [7], [1, 2, 3, 4, 9]]
 
 
+@pytest.mark.parametrize("words", ["Invalid request", "messages.0.content.0: invalid"])
+def test_a_summary_that_the_api_rejects_is_set_aside_like_any_content(words):
+    talk = talked()
+    seq = talk.append(edit={"summarized_through_seq": 2, "summary": "Poison"})
+    talk.say("Go on")
+    response = talk.answer(text("Yes"), objection=objects_to("Poison", error(words)))
+    assert response.end.reason == END_REASON_COMPLETED
+    assert seq in talk.edits[-1].set_aside_seqs
+
+
+def test_refusals_that_go_on_reach_the_summary():
+    talk = talked(1)
+    talk.append(edit={"summarized_through_seq": 2, "summary": "Poison"})
+    for _ in range(3):
+        talk.say("Go on")
+        talk.answer(stop="refusal")
+    assert "Poison" not in json.dumps(talk.rendered())
+
+
 def test_a_long_conversation_is_summarised_again_and_again_and_keeps_its_newest_turns():
     talk = talked(60, size=400, context_window=3000)
     assert len(talk.edits) >= 3

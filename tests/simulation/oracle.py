@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from agent_service.history.render import SET_ASIDE
+from agent_service.history.view import SET_ASIDE
 from session_service.core import inputs
 from tests.simulation.ledger import NEVER_RAN, Ledger, require
 from tests.simulation.model import MARK
