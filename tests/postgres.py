@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import tempfile
 import uuid
-from contextlib import closing, contextmanager, contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
