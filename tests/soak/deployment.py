@@ -62,14 +62,17 @@ class Deployment:
 
 @asynccontextmanager
 async def receive_webhooks(evidence):
-    """Gives the URL of a receiver that turns one post in five away."""
+    """Gives the URL of a receiver that turns one post in five away, but no webhook twice."""
+    turned_away = set()
 
     async def take(request):
         body = await request.text()
         standardwebhooks.Webhook(SECRET).verify(body, dict(request.headers))
-        if random.random() < 0.2:
+        id = request.headers["webhook-id"]
+        if id not in turned_away and random.random() < 0.2:
+            turned_away.add(id)
             return web.Response(status=503)
-        evidence.webhooks.append((request.headers["webhook-id"], Parse(body, Outcome())))
+        evidence.webhooks.append((id, Parse(body, Outcome())))
         return web.Response()
 
     app = web.Application()

@@ -45,5 +45,5 @@ async def _visit_until(faults, balancer, evidence, pick):
     source = None
     while not faults.done():
         id = f"soak-{uuid4().hex[:12]}"
-        is_left = await Visit(id, balancer, evidence, pick).run(source)
+        is_left = await Visit(id, balancer, evidence, pick, faults.done).run(source)
         source = id if is_left and pick.random() < 0.2 else None

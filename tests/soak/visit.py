@@ -19,11 +19,12 @@ _serials = itertools.count()
 
 
 class Visit:
-    def __init__(self, id, balancer, evidence, random):
+    def __init__(self, id, balancer, evidence, random, is_over):
         self._id, self._balancer, self._evidence, self._random = id, balancer, evidence, random
         self._file = evidence.sessions[id]
         self._file.watched = []
         self._errands = set()
+        self._is_over = is_over
 
     async def run(self, source=None):
         """Begins as a fork of the source, if there is one. Says whether the session is left."""
@@ -55,6 +56,8 @@ class Visit:
 
     async def _talk(self, sender):
         for name in self._random.choices(list(COMMANDS), COMMANDS.values(), k=COMMANDS_PER_SENDER):
+            if self._is_over():
+                return
             await asyncio.sleep(self._random.uniform(0, 1.2))
             request = self._request(name, self._message(sender))
             if await self._command(request) and name == "ask":
