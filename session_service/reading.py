@@ -73,9 +73,11 @@ async def fork_order(store: Store, source: Key, turn: int) -> inputs.Fork:
             event = record.event
             if not turn and event.HasField("turn_started"):
                 # Whoever edits the first message wants the agent that it went to.
-                return inputs.Fork(source.session_id, 0, [], event.turn_started.options)
+                started = event.turn_started
+                options = started.options if started.HasField("options") else state.base_options
+                return inputs.Fork(source.session_id, 0, [], options)
             if event.turn == turn and event.HasField("turn_ended"):
-                return inputs.Fork(source.session_id, turn, records)
+                return inputs.Fork(source.session_id, turn, records, state.base_options)
     return inputs.Fork(source.session_id, 0, [], state.options)
 
 

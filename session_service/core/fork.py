@@ -23,6 +23,8 @@ def fork(step: Step, order: Fork) -> None:
     def renumbered(seq: int) -> int:
         return state.base_seq + bisect_right(old_seqs, seq) if seq else 0
 
+    if order.options is not None:
+        state.options = state.base_options = order.options
     for record in kept:
         event, private = record.event, record.private
         event.seq = renumbered(event.seq)
@@ -35,8 +37,6 @@ def fork(step: Step, order: Fork) -> None:
         step.append(Record(event, private))
     # The tasks run on for the source alone.
     state.tasks.clear()
-    if order.options is not None:
-        state.options = order.options
     state.forked_from = (order.source, order.turn)
     state.create_time = state.update_time = step.now
     step.needs_snapshot = True

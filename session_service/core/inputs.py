@@ -89,7 +89,7 @@ class Fork(Struct):
     turn: int
     # The source's log up to the end of that turn.
     records: list[Record]
-    # For a fork without history.
+    # The options in force before those records.
     options: SessionOptions | None = None
 
 

@@ -141,6 +141,8 @@ class State(Struct, omit_defaults=True):
     stopped: bool = False
     deleting: bool = False
     options: SessionOptions = field(default_factory=SessionOptions)
+    # The options before its first event, if a fork gave it any. No event records them.
+    base_options: SessionOptions | None = None
     # The last options that the model's API took, if they have changed since.
     proven_options: SessionOptions | None = None
     turns: int = 0

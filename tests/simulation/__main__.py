@@ -23,6 +23,8 @@ def main(seed, steps):
             raise
         seed, done, inputs = seed + 1, done + world.steps, inputs + world.inputs
         seen += world.seen
+        if seed % 100 == 0:
+            print(f"{done:,} steps before seed {seed}", flush=True)
     for name, count in sorted(seen.items(), key=lambda item: item[0].lower()):
         print(f"{count:>10,}  {name}")
     print(

@@ -111,7 +111,7 @@ class Clients:
             self._try(self._random.choice(self._sent))
 
     def _fork(self, id, account):
-        world, turn = self._world, self._random.randint(0, min(8, account.turn) if account else 0)
+        world, turn = self._world, self._random.choice([0, 0, 1, 1, 2, 5, 8])
         self._serial += 1
         target = self._random.choice([*SESSIONS, f"fork{self._serial}"])
         with suppress(Refused):

@@ -44,6 +44,7 @@ class Ledger:
         self.summarized_through = 0
         self.set_aside = set()
         self.tool_mode = 0
+        self.tool_modes = {}
         self._inside_rounds = set()
 
     def add(self, event):
@@ -106,6 +107,7 @@ class Ledger:
         self.turn, self.busy, self.stopped = event.turn, True, False
         if started.HasField("options"):
             self.tool_mode = started.options.tool_mode
+        self.tool_modes[self.turn] = self.tool_mode
         self._take(due, event)
 
     def _turn_steered(self, steered, event):

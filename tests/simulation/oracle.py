@@ -56,7 +56,7 @@ class Oracle:
             if not isinstance(input, inputs.Fork):
                 self._note(id, account, event)
         if isinstance(input, inputs.Fork):
-            self._forked(account, input)
+            self._forked(id, account, input)
         if write.rows:
             account.check_at_rest()
             self._seen[session_pb2.SessionState.Name(account.state)] += 1
@@ -177,13 +177,16 @@ class Oracle:
         if plan.needs_approval and mode != session_pb2.TOOL_MODE_AUTO:
             require(note.approved, 4, "a tool starts without its approval")
 
-    def _forked(self, account, order):
+    def _forked(self, id, account, order):
         self._seen["fork"] += 1
         source = self.accounts[order.source]
-        due = [id for id in source.places if id in source.outcomes]
-        due = [id for id in due if source.outcomes[id].turn <= order.turn]
+        ended = (each for each in source.places if each in source.outcomes)
+        due = [each for each in ended if source.outcomes[each].turn <= order.turn]
         require(list(account.places) == due and not account.busy, 2, "a fork has the wrong history")
         account.copied_through = account.last_seq
         account.tasks.clear()
-        if order.options is not None:
-            account.tool_mode = order.options.tool_mode
+        # Without history, a fork has the options that the source's first turn had.
+        account.tool_mode = source.tool_modes.get(order.turn or 1, source.tool_mode)
+        account.tool_modes = {turn: source.tool_modes[turn] for turn in account.tool_modes}
+        options = self._world.loaded[id].state.options
+        require(options.tool_mode == account.tool_mode, 4, "a fork has another tool mode")

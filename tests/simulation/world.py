@@ -58,13 +58,17 @@ class World:
     def run(self):
         try:
             self._storm()
-            self._drain()
+            self.calm_down()
+            self.drain()
             self._check_usable()
         except Exception as error:
             error.add_note(f"Seed {self.seed}, step {self.steps}. To see its last inputs, run:")
             error.add_note(f"python -m tests.simulation --seed {self.seed} --steps 1")
             raise
         return self
+
+    def calm_down(self):
+        self._is_stormy = False
 
     def chance(self, odds):
         return self.random.random() < odds
@@ -102,7 +106,6 @@ class World:
         self.after(0, self._act)
         while self.steps < STORM_STEPS:
             self._step()
-        self._is_stormy = False
 
     def _act(self):
         if not self._is_stormy:
@@ -168,7 +171,7 @@ class World:
             elif session.link is None:
                 session.history = None
 
-    def _drain(self):
+    def drain(self):
         """With no more faults and no more clients, all work must end by itself."""
         last_step = self.steps + DRAIN_STEPS
         while self._agenda or any(saved.has_work for saved in self.store.saved.values()):
@@ -191,7 +194,7 @@ class World:
         for id in SESSIONS:
             for _ in range(LAST_CALLS):
                 message_id = self._clients.say(id)
-                self._drain()
+                self.drain()
                 ended = self.oracle.accounts[id].outcomes[message_id].turn_ended
                 if ended.reason == END_REASON_COMPLETED:
                     break
