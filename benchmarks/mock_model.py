@@ -11,14 +11,13 @@ from typing import Any, NamedTuple
 import uvloop
 
 from benchmarks import workloads
-from benchmarks.workloads import MARK, PACE_SECONDS, WORKLOADS, Paced
+from benchmarks.workloads import CRAMPED_BYTES, MARK, PACE_SECONDS, WORKLOADS, Call, Paced
 
 _LENGTH = re.compile(rb"(?i)\r\ncontent-length: *(\d+)")
 _HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 _LAST_CHUNK = b"0\r\n\r\n"
 # Replaced in each reply, because the API's ids never repeat.
 _SERIAL = b"#" * 12
-_SUM = b"%d" % sum(workloads.ADD_INPUT.values())
 _BY_NAME = {workload.name.encode(): workload for workload in WORKLOADS}
 _PACE_MS = round(PACE_SECONDS * 1000)
 _serials = itertools.count()
@@ -52,21 +51,23 @@ def _opening() -> bytes:
     return _event("message_start", message=message) + block
 
 
-def _closing(*, calls: bool) -> bytes:
+def _closing(calls: tuple[Call, ...] = ()) -> bytes:
     events = [_event("content_block_stop", index=0)]
-    if calls:
-        call = {"type": "tool_use", "id": f"toolu_{_SERIAL.decode()}", "name": "add", "input": {}}
-        delta = {"type": "input_json_delta", "partial_json": json.dumps(workloads.ADD_INPUT)}
-        events.append(_event("content_block_start", index=1, content_block=call))
-        events.append(_event("content_block_delta", index=1, delta=delta))
-        events.append(_event("content_block_stop", index=1))
+    for index, (name, pieces) in enumerate(calls, 1):
+        call_id = f"toolu_{_SERIAL.decode()}_{index}"
+        call = {"type": "tool_use", "id": call_id, "name": name, "input": {}}
+        events.append(_event("content_block_start", index=index, content_block=call))
+        for piece in pieces:
+            delta = {"type": "input_json_delta", "partial_json": piece}
+            events.append(_event("content_block_delta", index=index, delta=delta))
+        events.append(_event("content_block_stop", index=index))
     ending = {"stop_reason": "tool_use" if calls else "end_turn", "stop_sequence": None}
     events.append(_event("message_delta", delta=ending, usage={"output_tokens": 200}))
     return b"".join([*events, _event("message_stop")])
 
 
-def _whole_reply(deltas: tuple[str, ...], *, calls: bool) -> bytes:
-    events = b"".join([_opening(), *map(_text_delta, deltas), _closing(calls=calls)])
+def _whole_reply(deltas: tuple[str, ...], calls: tuple[Call, ...]) -> bytes:
+    events = b"".join([_opening(), *map(_text_delta, deltas), _closing(calls)])
     return _HEAD + _chunk(events) + _LAST_CHUNK
 
 
@@ -76,7 +77,7 @@ def _numbered(reply: bytes) -> bytes:
 
 _UNPACED = {
     workload.name: [
-        _whole_reply(deltas, calls=number < len(workload.rounds))
+        _whole_reply(deltas, workload.calls if number < len(workload.rounds) else ())
         for number, deltas in enumerate(workload.rounds, 1)
     ]
     for workload in WORKLOADS
@@ -85,7 +86,7 @@ _UNPACED = {
 _BLANK = "_" * workloads.STAMP_CHARS
 _PACED_OPENING = _HEAD + _chunk(_opening())
 _PACED_DELTA = _chunk(_text_delta(_BLANK)).replace(_BLANK.encode(), b"%b")
-_PACED_CLOSING = _chunk(_closing(calls=False)) + _LAST_CHUNK
+_PACED_CLOSING = _chunk(_closing()) + _LAST_CHUNK
 
 
 class Stream(NamedTuple):
@@ -153,17 +154,23 @@ class Connection(asyncio.Protocol):
     def _answer(self, request: bytearray) -> None:
         at = request.rfind(MARK.encode()) + len(MARK)
         workload = _BY_NAME.get(bytes(request[at : request.find(b" ", at)]))
+        if workload is None and workloads.UNMARKED.encode() in request:
+            workload = workloads.HELLO
         history_bytes = workloads.HISTORY_MESSAGES * workloads.MESSAGE_BYTES
         if workload is None:
             self._refuse("the request names no workload")
+        elif workload is workloads.ENDLESS:
+            self._transport.write(_numbered(_PACED_OPENING) + _PACED_DELTA % workloads.stamp(0))
         elif isinstance(workload, Paced):
             self._transport.write(_numbered(_PACED_OPENING) + _PACED_DELTA % workloads.stamp(0))
             self._pacer.add(self._transport, workload.deltas)
         elif workload is workloads.LONG and len(request) < history_bytes:
             self._refuse("the long history is missing")
+        elif workload is workloads.CRAMPED and len(request) > CRAMPED_BYTES:
+            self._refuse(f"prompt is too long: {len(request)} tokens > {CRAMPED_BYTES} maximum")
         elif (result := request.find(b'"tool_result"', at)) < 0:
             self._transport.write(_numbered(_UNPACED[workload.name][0]))
-        elif request.find(_SUM, result) < 0:
+        elif request.count(workload.result.encode(), result) < len(workload.calls):
             self._refuse("the tool's result is wrong")
         else:
             self._transport.write(_numbered(_UNPACED[workload.name][1]))

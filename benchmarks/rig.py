@@ -10,8 +10,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
-
 from turnkeeper.errors import SetupError
 from turnkeeper.processes import ServiceProcess
 from turnkeeper.testing.service import clean_environment
@@ -65,16 +63,17 @@ class CpuMeter:
     """The CPU time that some processes have used since it was made."""
 
     def __init__(self, pids: Iterable[int]) -> None:
-        self._processes = [psutil.Process(pid) for pid in pids]
+        # What clock_getcpuclockid gives on Linux. /proc counts only in ticks of 10 ms.
+        self._clocks = [~pid << 3 | 2 for pid in pids]
         self._began = time.monotonic()
-        self._used = self._total()
+        self._used = self.total()
 
     def seconds(self) -> float:
-        return self._total() - self._used
+        return self.total() - self._used
 
     def share(self) -> float:
         """As a part of one core."""
         return self.seconds() / (time.monotonic() - self._began)
 
-    def _total(self) -> float:
-        return sum(sum(process.cpu_times()[:2]) for process in self._processes)
+    def total(self) -> float:
+        return sum(map(time.clock_gettime, self._clocks))

@@ -1,5 +1,6 @@
 """The messages that the drivers send, and the text that must come back for each."""
 
+import json
 import time
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,9 +8,14 @@ from functools import cached_property
 PACE_SECONDS = 0.02
 # A message begins with this and the name of its workload, which the mock finds without parsing.
 MARK = "@@"
+# A child's question stands in its parent's request too, so it bears no mark. It means HELLO.
+UNMARKED = "Greet me."
 HISTORY_MESSAGES = 200
 MESSAGE_BYTES = 1000
 ADD_INPUT = {"a": 86_000, "b": 753}
+MIB = 1024 * 1024
+CRAMPED_BYTES = 100_000
+DELTA_CHARS = 32
 
 # A paced delta is its index and its send time in microseconds, in digits of a fixed width.
 STAMP_CHARS = 13
@@ -20,12 +26,27 @@ class WrongReply(Exception):
     """A turn failed, or a delta was lost, doubled or out of order."""
 
 
+# A tool's name, and the deltas of its input.
+Call = tuple[str, tuple[str, ...]]
+
+
+def _deltas(text: str) -> tuple[str, ...]:
+    return tuple(text[at : at + DELTA_CHARS] for at in range(0, len(text), DELTA_CHARS))
+
+
+def _call(name: str, **fields: object) -> Call:
+    return name, _deltas(json.dumps(fields))
+
+
 @dataclass(frozen=True)
 class Unpaced:
     name: str
-    # The deltas of each reply. All but the last reply end in a call of `add`.
+    # The deltas of each reply. All but the last reply end in the calls.
     rounds: tuple[tuple[str, ...], ...]
     padding: int = 0
+    calls: tuple[Call, ...] = (_call("add", **ADD_INPUT),)
+    # The mock refuses a request unless each call's result holds this.
+    result: str = str(sum(ADD_INPUT.values()))
 
     @property
     def message(self) -> str:
@@ -37,7 +58,9 @@ class Unpaced:
 
     def check(self, text: str) -> None:
         if text != self.text:
-            raise WrongReply(f"{self.name}: {len(text)} of {len(self.text)} characters: {text!r}")
+            raise WrongReply(
+                f"{self.name}: {len(text)} of {len(self.text)} characters: {text!r:.2000}"
+            )
 
 
 @dataclass(frozen=True)
@@ -84,5 +107,39 @@ FILL = Unpaced("fill", (("x" * MESSAGE_BYTES,),), padding=MESSAGE_BYTES)
 HELLO = Unpaced("hello", (("Hello.",),))
 PACED = Paced("paced", 200)
 BRIEF = Paced("brief", 3)
+# One delta, and then silence until the turn is ended.
+ENDLESS = Paced("endless", 1)
+# As HELLO, in a context that holds CRAMPED_BYTES.
+CRAMPED = Unpaced("cramped", HELLO.rounds)
 
-WORKLOADS: list[Unpaced | Paced] = [CHAT, TOOL, LONG, FILL, HELLO, PACED, BRIEF]
+_AROUND_CALLS = (("Asking. ",), ("Done.",))
+# Each of these is by its size.
+REPLIES = {
+    size: Unpaced(f"reply-{size}", (_deltas("".join(_words(size // 5))[:size]),))
+    for size in (MIB // 10, MIB)
+}
+INPUTS = {
+    size: Unpaced(
+        f"input-{size}", _AROUND_CALLS, calls=(_call("count", text="x" * size),), result=str(size)
+    )
+    for size in (MIB // 10, MIB)
+}
+ROUNDS = {
+    size: Unpaced(f"round-{size}", _AROUND_CALLS, calls=TOOL.calls * size) for size in (10, 100)
+}
+# By the tool that is called.
+CALLS = {
+    name: Unpaced(name, _AROUND_CALLS, calls=(_call(name, **ADD_INPUT),))
+    for name in ("add", "add_if_approved", "add_at_client", "add_by_mcp")
+}
+CHILD = Unpaced(
+    "child",
+    _AROUND_CALLS,
+    calls=(_call("ask_agent", agent="child", message=UNMARKED),),
+    result=HELLO.text,
+)
+
+WORKLOADS: list[Unpaced | Paced] = [
+    *(CHAT, TOOL, LONG, FILL, HELLO, PACED, BRIEF, ENDLESS, CRAMPED, CHILD),
+    *(*REPLIES.values(), *INPUTS.values(), *ROUNDS.values(), *CALLS.values()),
+]

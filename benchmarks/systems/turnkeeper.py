@@ -5,16 +5,18 @@ import uuid
 from collections.abc import AsyncIterator, Mapping
 from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
+from typing import Any
 
 import grpc
 
 from benchmarks.rig import Rig
 from benchmarks.systems.system import Conversation, System
 from benchmarks.workloads import WrongReply
+from turnkeeper.security import Tls
 from turnkeeper.testing import Service
 from turnkeeper.transport import open_channel
 from turnkeeper.v1 import session_service_pb2 as api
-from turnkeeper.v1.event_pb2 import END_REASON_COMPLETED
+from turnkeeper.v1.event_pb2 import END_REASON_COMPLETED, SessionEvent
 from turnkeeper.v1.message_pb2 import UserMessage
 from turnkeeper.v1.session_service_pb2_grpc import SessionServiceStub
 
@@ -32,8 +34,18 @@ class ConverseStream(Conversation):
         await self._next()
 
     async def send(self, message: str) -> None:
-        send = api.SendRequest(request_id=self._new_id(), message=UserMessage(text=message))
-        await self._call.write(api.ConverseRequest(send=send))
+        await self.command(send=api.SendRequest(message=UserMessage(text=message)))
+
+    async def command(self, **one: Any) -> None:
+        """Write a command, named as in ConverseRequest, under a new id."""
+        for request in one.values():
+            request.request_id = self._new_id()
+        await self._call.write(api.ConverseRequest(**one))
+
+    async def until(self, kind: str) -> SessionEvent:
+        while not (event := (await self._next()).event).HasField(kind):  # type: ignore[arg-type]
+            pass
+        return event
 
     async def read(self) -> str | None:
         while True:
@@ -47,10 +59,8 @@ class ConverseStream(Conversation):
                 raise WrongReply(str(event))
 
     async def interrupt(self, message: str) -> None:
-        command = api.InterruptRequest(request_id=self._new_id(), message=UserMessage(text=message))
-        await self._call.write(api.ConverseRequest(interrupt=command))
-        while not (await self._next()).event.HasField("turn_ended"):
-            pass
+        await self.command(interrupt=api.InterruptRequest(message=UserMessage(text=message)))
+        await self.until("turn_ended")
 
     async def close(self) -> None:
         await self._call.done_writing()
@@ -75,7 +85,7 @@ class Turnkeeper(System):
         self.agent = agent
         self.pids = [session.pid, agent.pid]
 
-    async def open(self, session_id: str = "") -> Conversation:
+    async def open(self, session_id: str = "") -> ConverseStream:
         stream = ConverseStream(self, session_id)
         await stream.attach()
         return stream
@@ -90,17 +100,22 @@ class Turnkeeper(System):
 
 @asynccontextmanager
 async def start_turnkeeper(
-    rig: Rig, *, store: str = "", env: Mapping[str, str] | None = None
+    rig: Rig,
+    *,
+    store: str = "",
+    env: Mapping[str, str] | None = None,
+    config: Path = CONFIG,
+    tls: Tls | None = None,
 ) -> AsyncIterator[Turnkeeper]:
-    """On a new SQLite file, unless `store` names another."""
+    """On a new SQLite file, unless `store` names another. `tls` is for the driver's end."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=rig.folder)))
-        agent = Service.agent(rig.model_url, config=CONFIG, env=env)
+        agent = Service.agent(rig.model_url, config=config, env=env)
         session = Service.session(
-            agent.address, store or folder / "bench.db", config=CONFIG, env=env
+            agent.address, store or folder / "bench.db", config=config, env=env
         )
         with rig.on_server_core():
             stack.enter_context(agent)
             stack.enter_context(session)
-        async with open_channel(session.address) as channel:
+        async with open_channel(session.address, tls) as channel:
             yield Turnkeeper(channel, session, agent)

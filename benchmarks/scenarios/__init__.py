@@ -1,0 +1,1 @@
+"""Turnkeeper alone: at large sizes, under pressure, and through each interface and path."""
