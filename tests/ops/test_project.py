@@ -21,7 +21,10 @@ MAY_IMPORT = {
     "turnkeeper_cli": {"turnkeeper_cli", "session_service", "agent_service", "turnkeeper"},
 }
 # The session service knows no model API, and the agent service opens no database.
-MAY_NOT_USE = {"session_service": {"anthropic", "mcp"}, "agent_service": {"apsw", "sqlite3", "asyncpg"}}
+MAY_NOT_USE = {
+    "session_service": {"anthropic", "mcp"},
+    "agent_service": {"apsw", "sqlite3", "asyncpg"},
+}
 
 
 def imported_packages(path):
