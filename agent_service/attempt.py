@@ -15,7 +15,7 @@ from agent_service.history.view import last_prompt
 from agent_service.model.api import ModelApi
 from agent_service.model.faults import Fault
 from agent_service.model.relay import Relay, window_for
-from agent_service.model.spans import ChatSpan
+from agent_service.model.spans import ChatSpan, backoff_span
 from agent_service.model.stream_parser import Completion, StreamParser
 from agent_service.tools import Toolbox, Toolboxes
 from turnkeeper import telemetry
@@ -27,6 +27,7 @@ from turnkeeper.agent.v1.agent_service_pb2 import (
     TurnContext,
 )
 from turnkeeper.settings import DEFAULT_AGENT, Settings
+from turnkeeper.telemetry_spans import trace_id_of
 from turnkeeper.v1.event_pb2 import END_REASON_FAILED, ToolFinished
 from turnkeeper.v1.message_pb2 import ToolCall
 
@@ -91,6 +92,7 @@ class Attempt:
                 pass
         finally:
             self._close()
+            self._log_step("an attempt ended")
 
     def _close(self, sparing: asyncio.Task[Any] | None = None) -> None:
         self._closed = True
@@ -106,6 +108,7 @@ class Attempt:
     def _obey(self, request: RunTurnRequest) -> None:
         if request.HasField("start"):
             self._context = request.start
+            self._log_step("an attempt started")
         self._entries.extend(request.entries)
         if request.roll_call:
             self._start(self._send(RunTurnResponse(ready=True)))
@@ -202,7 +205,8 @@ class Attempt:
                 response.overhead.CopyFrom(usage_of(parser.completion))
         await self._send(response)
         if decision.wait:
-            await asyncio.sleep(decision.wait)
+            with backoff_span(self._context):
+                await asyncio.sleep(decision.wait)
             await self._send(RunTurnResponse(ready=True))
 
     async def _make_decider(self) -> Decider:
@@ -228,10 +232,14 @@ class Attempt:
             if span is not None:
                 span.end(outcome, parser.completion, relay.first_chunk)
 
+    def _log_step(self, words: str) -> None:
+        if log.isEnabledFor(logging.DEBUG):
+            log.debug(words, extra=self._log_fields())
+
     def _log_fields(self) -> dict[str, object]:
         context = self._context
         return {
             "session": context.session_id,
             "turn": context.turn,
-            "trace": context.traceparent[3:35],
+            "trace": trace_id_of(context.traceparent),
         }

@@ -128,16 +128,19 @@ class Observer:
         state, ended, turn_spans = self._state, event.turn_ended, self._turn_spans()
         reason = END_REASONS[ended.reason]
         level = logging.DEBUG if reason in _USUAL_ENDINGS else logging.WARNING
-        self._log(level, f"the turn ended as {reason}")
+        # The agent's words may quote the API, which may quote the request. Ours quote nothing.
+        turn = current_turn(state)
+        detail = "" if isinstance(self._input, inputs.Report) or turn.details else ended.detail
+        self._log(level, f"the turn ended as {reason}{detail and ': '}{detail}")
         if self._on:
-            turn, now = current_turn(state), time_of(event.time)
+            now = time_of(event.time)
             self._end_wait_for_agent(now)
             if reason in ("interrupted", "stopped"):
                 turn_spans.links.append((self._command, f"{reason}_by"))
                 self._cut = turn_spans.traceparent
             if spans.is_recorded(turn_spans.traceparent):
                 model = state.options.model or agent_of(state, self._settings).model
-                self._write(turn_spans.whole(turn, ended, now, model))
+                self._write(turn_spans.whole(turn, ended, now, model, detail))
             agent = metrics.agent_label(state.agent)
             self._count(metrics.turns, (*agent, ("turnkeeper.end_reason", reason)))
             failure = (("error.type", reason),) if reason == "failed" else ()
@@ -163,10 +166,7 @@ class Observer:
                     if spans.trace_id_of(message.trace) != spans.trace_id_of(self.traceparent):
                         self._write(self._turn_spans().steer(message, now))
             case "tool_waiting" if not event.tool_waiting.child_session_id:
-                waiting = event.tool_waiting
-                self._write(
-                    self._turn_spans().request(waiting.call, RUNNERS[waiting.waiting_on], now)
-                )
+                self._write(self._turn_spans().request(event.tool_waiting, now))
             case "tool_approved":
                 self._waited(current_turn(state).calls[event.tool_approved.call_id], None, now)
             case "tool_finished":

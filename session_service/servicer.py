@@ -12,6 +12,7 @@ from session_service import admission, codec, forwarding, reading, rpc, streams,
 from session_service.core.inputs import Command, Request
 from session_service.core.step import no_such_session
 from session_service.feed import outcomes_in
+from session_service.intake import Intake
 from session_service.rpc import Call, parse
 from session_service.session import Answer, Session
 from session_service.sessions import Sessions
@@ -30,6 +31,7 @@ class Servicer:
         self._sessions = sessions
         self._store = sessions.store
         self._limits = sessions.settings.limits
+        self._intake = Intake(self._store, self._limits)
 
     def add_to(self, server: grpc.aio.Server, security: Security) -> None:
         unary: dict[str, rpc.Method] = {
@@ -63,7 +65,7 @@ class Servicer:
         )
 
     async def converse(self, call: Call, _: object) -> None:
-        await streams.Conversation(self._sessions, call, self._obey).run()
+        await streams.Conversation(self._sessions, self._intake, call, self._obey).run()
 
     async def watch(self, call: Call, data: bytes) -> None:
         await streams.watch(self._sessions, call, data)
@@ -75,14 +77,20 @@ class Servicer:
         call: Call,
         data: bytes,
     ) -> Message:
+        await self._intake.wait_to_parse(data)
         request = parse(request_kind, data)
-        async with self._sessions.use(self._key(call, request.session_id)) as session:
+        key = self._key(call, request.session_id)
+        holding = self._intake.holding(key, request.request_id, len(data))
+        async with self._sessions.use(key) as session, holding:
             return response_kind(receipt=await self._obey(call, session, request))
 
     async def ask(self, call: Call, data: bytes) -> Message:
+        await self._intake.wait_to_parse(data)
         # An Ask has the fields of a Send, and each can repeat the other.
         request = parse(api.SendRequest, data)
-        async with self._sessions.use(self._key(call, request.session_id)) as session:
+        key = self._key(call, request.session_id)
+        holding = self._intake.holding(key, request.request_id, len(data))
+        async with self._sessions.use(key) as session, holding:
             event = await self._send_and_wait(call, session, request)
         metadata, limit = request.message.metadata, self._limits.event_bytes
         outcome = outcome_of(event, request.session_id, request.request_id, metadata, limit)
@@ -125,7 +133,7 @@ class Servicer:
     async def _obey(
         self, call: Call, session: Session, request: Request, answer: Answer | None = None
     ) -> api.Receipt:
-        with tracing.Admission(session.key.session_id, request, call.context) as span:
+        with tracing.Admission(session.key, request, call.context) as span:
             fingerprint = await admission.admit(request, self._sessions.settings)
             command = Command(request, span.traceparent)
             span.receipt = await session.command(command, fingerprint, answer)

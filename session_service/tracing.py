@@ -18,6 +18,7 @@ from session_service.core.state import Call, Message, State, Task, Turn
 from session_service.core.step import Refused
 from session_service.errors import Unavailable
 from session_service.metrics import REFUSALS
+from session_service.store.interface import Key
 from turnkeeper import telemetry
 from turnkeeper import telemetry_spans as spans
 from turnkeeper.security import Context
@@ -42,8 +43,8 @@ class Admission:
 
     receipt: Receipt
 
-    def __init__(self, session_id: str, request: Request, context: Context) -> None:
-        self._session_id, self._request = session_id, request
+    def __init__(self, key: Key, request: Request, context: Context) -> None:
+        self._key, self._request = key, request
         self.traceparent = ""
         if telemetry.tracing():
             command = request.DESCRIPTOR.name.removesuffix("Request").replace("Tool", "_tool")
@@ -58,7 +59,8 @@ class Admission:
         # A repeat does nothing, and its first span stands for it.
         if not spans.is_recorded(self.traceparent) or (error is None and self.receipt.duplicate):
             return
-        attributes = spans.place(self._session_id)
+        attributes = spans.place(self._key.session_id)
+        attributes["turnkeeper.namespace"] = self._key.namespace
         attributes["turnkeeper.request.id"] = self._request.request_id[:_ID_CHARS]
         times = self._start, time.time()
         span = Span(self._name, self.traceparent, self._parent, *times, attributes, SpanKind.SERVER)
@@ -138,7 +140,7 @@ class TurnSpans:
         attributes = spans.place(self._state.session_id, self._number)
         return Span(name, spans.child(self.traceparent), self.traceparent, start, end, attributes)
 
-    def whole(self, turn: Turn, ended: TurnEnded, now: float, model: str) -> Span:
+    def whole(self, turn: Turn, ended: TurnEnded, now: float, model: str, detail: str) -> Span:
         state, usage = self._state, ended.usage
         cached = usage.cache_read_tokens + usage.cache_write_tokens
         attributes = spans.place(state.session_id, self._number) | {
@@ -149,8 +151,8 @@ class TurnSpans:
             "gen_ai.usage.output_tokens": usage.output_tokens,
             "turnkeeper.end_reason": END_REASONS[ended.reason],
         }
-        # It may quote the API, which may quote the request.
-        detail = spans.excerpt(ended.detail) if telemetry.capture_content() else ""
+        if telemetry.capture_content():
+            detail = spans.excerpt(ended.detail)
         if detail:
             attributes["turnkeeper.detail"] = detail
         links = self.links + [(source_of(message), "steer") for message in turn.messages[1:]]
@@ -168,10 +170,11 @@ class TurnSpans:
         span.links = [(source_of(message), "steer")]
         return span
 
-    def request(self, call: message_pb2.ToolCall, of: str, now: float) -> Span:
+    def request(self, waiting: session_pb2.ToolWaiting, now: float) -> Span:
         """A wait is exported only once it is over. Until then, this says what holds the turn."""
-        span = self.part(f"ask_{of} {call.name}", now, now)
-        span.attributes |= call_attributes(call)
+        wanted = "approval" if waiting.waiting_on == session_pb2.WAITING_ON_APPROVAL else "result"
+        span = self.part(f"request_{wanted} {waiting.call.name}", now, now)
+        span.attributes |= call_attributes(waiting.call)
         return span
 
     def approval(self, call: Call, now: float, ending: str) -> Span:

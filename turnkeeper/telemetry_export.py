@@ -14,11 +14,13 @@ from opentelemetry.sdk.metrics.export import MetricReader, PeriodicExportingMetr
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import ReadableSpan, SpanLimits, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext, Status, StatusCode, TraceFlags
 
 from turnkeeper import telemetry, telemetry_spans
 from turnkeeper.errors import SetupError
+from turnkeeper.telemetry_otlp import Exporter, PlainSpan
 
 # The SDK would retry a collector that is down for half a minute before letting the process end.
 _LAST_EXPORT_SECONDS = 1.0
@@ -43,7 +45,7 @@ class _Sink:
 
     def samples(self, name: str, parent: str, trace_id: int) -> bool:
         result = self._sampler.should_sample(telemetry.context_of(parent), trace_id, name)
-        return result.decision.is_sampled()
+        return result.decision is Decision.RECORD_AND_SAMPLE
 
     def write(self, span: telemetry_spans.Span) -> None:
         attributes, status = span.attributes, _NO_STATUS
@@ -53,14 +55,14 @@ class _Sink:
         if self._most_chars is not None:
             for key, value in attributes.items():
                 attributes[key] = value[: self._most_chars] if isinstance(value, str) else value
-        links = [(to, role) for to, role in span.links if to][: self._most_links]
-        finished = ReadableSpan(
+        links = [Link(_ids(to), {"turnkeeper.link": role}) for to, role in span.links if to]
+        finished = (ReadableSpan if links or span.error_type else PlainSpan)(
             span.name,
             _ids(span.traceparent),
             _ids(span.parent) if span.parent else None,
             self._resource,
             attributes,
-            links=[Link(_ids(to), {"turnkeeper.link": role}) for to, role in links],
+            links=links[: self._most_links],
             kind=span.kind,
             status=status,
             start_time=round(span.start * 1e6) * 1000,
@@ -111,6 +113,8 @@ def providers(
 
 
 def _exporter(signal: str, name: str) -> Any:
+    if (signal, name) == ("traces", "otlp_proto_grpc"):
+        return Exporter()
     for entry in entry_points(group=f"opentelemetry_{signal}_exporter", name=name):
         return entry.load()()
     raise SetupError(f"OTEL_{signal.upper()}_EXPORTER names {name!r}, which is not installed")

@@ -35,6 +35,8 @@ class Fault:
     # As the API put it, so it may quote content: keep it out of logs and traces.
     words: str
     retry_after: float = 0.0
+    # 0 unless the API itself reported the fault.
+    http_status: int = 0
 
 
 # An error inside a 200 stream has only its type to go by.
@@ -84,12 +86,12 @@ def api_fault(status: int, body: Any, retry_after: float = 0.0) -> Fault:
     message = message.encode(errors="replace").decode()
     details = error.get("details")
     code = str(details.get("error_code")) if isinstance(details, dict) else ""
-    label = f"HTTP {status}"
+    http_status, label = status, f"HTTP {status}"
     if status == 200:
         status, label = _STATUS_OF_TYPE.get(kind, 500), "in mid-reply"
     if kind.isidentifier():
         label += f", {kind[:60]}"
-    return Fault(_cause(status, code, message), f"{message} ({label})", retry_after)
+    return Fault(_cause(status, code, message), f"{message} ({label})", retry_after, http_status)
 
 
 def _cause(status: int, code: str, message: str) -> Cause:

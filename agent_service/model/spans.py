@@ -123,6 +123,8 @@ def _note_outcome(span: spans.Span, outcome: Completion | Fault | None) -> None:
         span.attributes["turnkeeper.request.abandoned"] = True
     elif isinstance(outcome, Fault):
         span.error_type = outcome.cause.value
+        if outcome.http_status:
+            span.attributes["http.response.status_code"] = outcome.http_status
         span.error_detail = outcome.words if telemetry.capture_content() else ""
     else:
         span.attributes["gen_ai.response.finish_reasons"] = (outcome.stop_reason,)

@@ -268,6 +268,7 @@ async def test_each_request_is_a_chat_span_that_ends(new_agent, simulated_model,
 
     traces = collector.received["TraceService/Export"]
     spans = ExportTraceServiceRequest.FromString(traces).resource_spans[0].scope_spans[0].spans
+    spans = sorted((s for s in spans if "chat" in s.name), key=lambda s: s.start_time_unix_nano)
     assert [(s.name, s.parent_span_id.hex(), s.status.code) for s in spans] == [
         ("chat claude-sonnet-5-6", "b" * 16, code) for code in (2, 0, 0)
     ]

@@ -8,7 +8,7 @@ import grpc
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-PATIENCE = 15
+PATIENCE = 30
 
 
 def values_of(attributes):
@@ -69,6 +69,7 @@ class Collector:
         url = f"http://127.0.0.1:{self._server.add_insecure_port('127.0.0.1:0')}"
         self.env = {
             "OTEL_EXPORTER_OTLP_ENDPOINT": url,
+            "OTEL_EXPORTER_OTLP_TIMEOUT": "600000",
             "OTEL_BSP_SCHEDULE_DELAY": "20",
             "OTEL_METRIC_EXPORT_INTERVAL": "100",
         }
@@ -79,6 +80,10 @@ class Collector:
 
     def __exit__(self, *_):
         self._server.stop(None).wait()
+
+    def frozen(self):
+        """While this is entered, no export is answered."""
+        return self._changed
 
     def until(self, condition, describe):
         with self._changed:

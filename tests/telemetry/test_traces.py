@@ -9,7 +9,7 @@ import pytest
 from tests.telemetry.shop import Caller, until
 from turnkeeper import Client, telemetry_spans
 from turnkeeper.client import Busy
-from turnkeeper.testing import Call, Gate, HttpError, Reply, Stall
+from turnkeeper.testing import Call, Gate, HttpError, Reply, Service, Stall
 from turnkeeper.v1 import session_service_pb2 as api
 from turnkeeper.v1.message_pb2 import ToolOutput
 from turnkeeper.v1.session_service_pb2_grpc import SessionServiceStub
@@ -191,6 +191,7 @@ async def test_retries_and_failures_are_errors_and_logged_with_their_ids(
     ]
     errors = [span["error.type"] for span in trace if span.failed]
     assert errors == ["failed", "unavailable", "tool_error", "tool_error", "credentials"]
+    assert trace.all(CHAT)[0]["http.response.status_code"] == 529
     assert b"private" not in collector.raw
     turnkeeper_pair.session.wait_for_log(f'ended as failed", "session": "{session_id}"')
     turnkeeper_pair.agent.wait_for_log(f'attempt ended", "session": "{session_id}"')
@@ -212,11 +213,11 @@ async def test_waits_show_while_they_last_and_then_with_how_they_ended(
 
     model.add(Reply(Call("refund"), Call("refund"), Call("locate")))
     await send(tools=[locate])
-    running = collector.trace(caller.trace, CHAT, "ask_approval refund", "ask_client locate")
-    assert not running.all(TURN)
-    approved, denied, located = (
-        span["gen_ai.tool.call.id"] for span in running.all("ask_approval") + running.all("ask_cl")
+    running = collector.trace(
+        caller.trace, CHAT, "request_approval refund", "request_result locate"
     )
+    assert not running.all(TURN)
+    approved, denied, located = (span["gen_ai.tool.call.id"] for span in running.all("request_"))
     await client.approve(session_id, approved)
     await client.deny(session_id, denied)
     await client.answer(session_id, located, ToolOutput(text="Oslo"))
@@ -228,7 +229,10 @@ async def test_waits_show_while_they_last_and_then_with_how_they_ended(
         denied: "denied",
     }
     tool = trace.one("execute_tool locate")
-    assert (tool["turnkeeper.tool.runner"], tool.start) == ("client", trace.one("ask_client").start)
+    assert (tool["turnkeeper.tool.runner"], tool.start) == (
+        "client",
+        trace.one("request_result").start,
+    )
     assert {span.parent for span in [tool, *waits]} == {trace.one(TURN).id}
     assert not any(span.failed for span in trace)
 
@@ -288,6 +292,13 @@ async def test_each_post_of_a_webhook_is_a_span_that_its_receiver_can_continue(
         assert webhooks.posts.get(timeout=30)["traceparent"] == f"00-{span.trace}-{span.id}-01"
 
 
+async def test_turns_go_on_while_the_collector_hangs(client, collector, session_id, caller):
+    with collector.frozen():
+        for _ in range(20):
+            await client.ask(session_id, "Hi", traceparent=caller.traceparent)
+    assert len(collector.trace(caller.trace, *[TURN, CHAT] * 20).all("admit")) == 20
+
+
 async def test_a_fork_does_not_repeat_the_spans_of_its_source(
     send, client, collector, session_id, caller
 ):
@@ -340,6 +351,33 @@ async def test_a_killed_agent_shows_as_a_broken_attempt_a_lost_tool_and_a_wait(
     ]
     assert not trace.one(TURN).failed
     collector.expect(1, "turnkeeper.recoveries", "agent_failed")
+
+
+async def test_a_forwarded_call_and_a_turn_that_moves_to_another_replica_keep_their_traces(
+    model, collector, session_id, caller, turnkeeper_pair, postgres_url, tmp_path
+):
+    config, queued, gate = tmp_path / "turnkeeper.toml", Caller(), Gate()
+    config.write_text("[limits]\ndead_peer_seconds = 2.0")
+    owner, other = (
+        Service.session(
+            turnkeeper_pair.agent.address, postgres_url, config=config, env=collector.env
+        )
+        for _ in range(2)
+    )
+    model.add(Reply(gate))
+    with owner, other:
+        async with Client(owner.address) as client:
+            await client.send(session_id, "First.", traceparent=caller.traceparent)
+        await gate.reached
+        async with Client(other.address, metadata=[("traceparent", queued.traceparent)]) as client:
+            await client.queue(session_id, "Second.")
+        collector.trace(queued.trace, "admit")
+        owner.kill()
+        later = collector.trace(queued.trace, TURN, CHAT)
+
+    assert later.outline(queued.span)[:3] == ["admit queue", "  wait_in_queue", f"  {TURN}"]
+    trace = collector.trace(caller.trace, TURN, CHAT, CHAT)
+    assert sorted(trace.outline(trace.one(TURN).id)) == [CHAT, CHAT, "recover"]
 
 
 GOOD = f"00-{'a' * 32}-{'b' * 16}-01"

@@ -8,13 +8,11 @@ from functools import partial
 
 from mcp import types
 from mcp.shared.exceptions import ConnectionClosedError
-from opentelemetry.context import attach
 
 from agent_service.tools.mcp.connection import Connection, ServerUnavailable
 from agent_service.tools.mcp.conversion import definition_of, output_of
 from agent_service.tools.names import api_name
 from agent_service.tools.toolbox import Definition, OfferedTool, api_definition
-from turnkeeper import telemetry
 from turnkeeper.agent.v1.agent_service_pb2 import RUNNER_AGENT, CallPlan, TurnContext
 from turnkeeper.errors import ContentError
 from turnkeeper.limits import Limits
@@ -104,15 +102,12 @@ class ServerTools:
     async def _invoke(
         self, name: str, call: ToolCall, turn: TurnContext, traceparent: str
     ) -> ToolFinished:
-        result = await within(self._seconds, partial(self._call, name, call, traceparent))
+        result = await within(self._seconds, partial(self._call, name, call))
         if result.status == TOOL_STATUS_TIMED_OUT:
             self.connection.suspect()
         return result
 
-    async def _call(self, name: str, call: ToolCall, traceparent: str) -> ToolFinished:
-        if telemetry.tracing():
-            # The SDK takes its parent span from the context. This task ends with the call.
-            attach(telemetry.context_of(traceparent))
+    async def _call(self, name: str, call: ToolCall) -> ToolFinished:
         try:
             await self.connection.connected()
             if name not in self._own_names:
