@@ -11,6 +11,7 @@ from session_service.core.state import State
 from session_service.errors import CursorOutOfRange
 from session_service.store.interface import Key, Store
 from session_service.views import fitted
+from turnkeeper.turnstile import Turnstile
 from turnkeeper.v1 import session_pb2
 from turnkeeper.v1.event_pb2 import Retrying, SessionEvent, TextDelta
 from turnkeeper.v1.session_service_pb2 import Receipt, Refusal
@@ -22,6 +23,8 @@ Piece = tuple[str, str]
 # A subscriber with more than this to send stops being fed, and catches up from the store.
 MOST_QUEUED_BYTES = 2 * 1024 * 1024
 LEAST_ITEM_BYTES = 2048
+# A session with more subscribers than this writes to so many in each pass of the loop.
+WRITES_PER_PASS = 8
 BUSY = (session_pb2.SESSION_STATE_RUNNING, session_pb2.SESSION_STATE_NEEDS_INPUT)
 
 
@@ -36,6 +39,7 @@ class Feed:
         # Replaced, never emptied, so that a subscriber can tell whether it has seen this one.
         self.preview: list[Piece] = []
         self.subscribers: set[Subscriber] = set()
+        self.turnstile = Turnstile(WRITES_PER_PASS)
         self._asks: dict[str, set[asyncio.Future[SessionEvent]]] = {}
 
     def relayed_text(self) -> Iterator[str]:
@@ -144,15 +148,21 @@ class Subscriber:
             if self._error is not None:
                 raise self._error
             if self._behind:
+                await self._take_turns()
                 await self._catch_up()
             elif self._ends_when_idle and not self._feed.busy:
                 return None
             else:
                 self._wake.clear()
                 await self._wake.wait()
+        await self._take_turns()
         item, size = self._queue.popleft()
         self._queued_bytes -= size
         return item
+
+    async def _take_turns(self) -> None:
+        if len(self._feed.subscribers) > WRITES_PER_PASS:
+            await self._feed.turnstile.enter()
 
     async def _catch_up(self) -> None:
         feed = self._feed

@@ -1,10 +1,14 @@
 """Turning a session's steps into writes."""
 
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
 from session_service import codec
 from session_service.core.effects import Letter
 from session_service.core.state import State
 from session_service.core.step import Step
-from session_service.store.interface import Key, Stored, StoredReceipt, Write
+from session_service.store.interface import PAGE_ROWS, Key, Stored, StoredReceipt, Write
 
 # Events that a load may have to replay before a snapshot is worth its cost.
 LEAST_TAIL_BYTES = 32 * 1024
@@ -51,6 +55,24 @@ class Journal:
             del self.letters[number]
         has_work = self.has_work(state)
         return Write(self._key, last_seq=state.last_seq, has_work=has_work, delivered=numbers)
+
+
+def in_slices(write: Write, state: State) -> Iterator[Write]:
+    """A fork's write as several, so that other sessions can commit in between.
+
+    Until the last, the store holds a session that is being deleted. Nobody can see it, and after
+    a failure it is erased like any other.
+    """
+    if write.creates and len(write.rows) > PAGE_ROWS:
+        doomed = codec.snapshot_of(replace(state, deleting=True))
+        yield replace(write, snapshot=doomed, has_work=True, rows=[], receipts=[])
+        for start in range(0, len(write.rows), PAGE_ROWS):
+            part = Write(write.key, last_seq=write.last_seq, has_work=True)
+            part.rows = write.rows[start : start + PAGE_ROWS]
+            part.receipts = write.receipts[start : start + PAGE_ROWS]
+            yield part
+        write = replace(write, creates=False, rows=[], receipts=[])
+    yield write
 
 
 def _receipts(step: Step, fingerprint: bytes) -> list[StoredReceipt]:

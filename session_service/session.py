@@ -12,15 +12,15 @@ from session_service.core import inputs
 from session_service.core.deadlines import next_deadline
 from session_service.core.rules import decide
 from session_service.core.state import State
-from session_service.core.step import Refused, no_such_session
+from session_service.core.step import Refused, Step, no_such_session
 from session_service.dispatch import Dispatch
 from session_service.errors import Unavailable
 from session_service.feed import Feed, Subscriber
 from session_service.home import Home
-from session_service.journal import Journal
+from session_service.journal import Journal, in_slices
 from session_service.observer import Observer
 from session_service.outbox import Outbox
-from session_service.store.interface import Elsewhere, Key
+from session_service.store.interface import Elsewhere, Key, Write
 from session_service.views import session_view
 from turnkeeper.v1 import session_pb2
 from turnkeeper.v1 import session_service_pb2 as api
@@ -210,12 +210,17 @@ class Session:
         home, state = self._home, self.state
         try:
             self._observer.see_input(input)
-            relayed, witness = self.feed.relayed_text(), self._observer.see_event
-            step = decide(state, input, home.settings, time.time(), relayed, witness)
-            write = self._journal.write_of(step, fingerprint)
-            if write is not None:
-                await home.store.commit(write)
+            if isinstance(input, inputs.Fork):
+                # It takes as long as its log is, and a turn may need little of that log.
+                self._dispatch.drop_history()
+                step, write = await asyncio.to_thread(self._decide, input, fingerprint)
                 self._check()
+            else:
+                step, write = self._decide(input, fingerprint)
+            if write is not None:
+                for part in in_slices(write, state):
+                    await home.store.commit(part)
+                    self._check()
                 if answer is not None and step.receipt is not None:
                     answer(step.receipt)
                 if state.deleting:
@@ -235,6 +240,11 @@ class Session:
             raise
         self._after_step()
         return step.receipt
+
+    def _decide(self, input: inputs.Input, fingerprint: bytes) -> tuple[Step, Write | None]:
+        relayed, witness = self.feed.relayed_text(), self._observer.see_event
+        step = decide(self.state, input, self._home.settings, time.time(), relayed, witness)
+        return step, self._journal.write_of(step, fingerprint)
 
     def _after_step(self) -> None:
         state = self.state

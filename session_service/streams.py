@@ -9,6 +9,7 @@ from session_service.admission import check_id
 from session_service.core.inputs import Request
 from session_service.core.step import Refused, invalid
 from session_service.feed import Subscriber
+from session_service.intake import Intake
 from session_service.metrics import count_refusal
 from session_service.rpc import Call, parse
 from session_service.session import Answer, Session
@@ -40,8 +41,8 @@ async def watch(sessions: Sessions, call: Call, data: bytes) -> None:
 
 
 class Conversation:
-    def __init__(self, sessions: Sessions, call: Call, obey: Obey) -> None:
-        self._sessions, self._call, self._obey = sessions, call, obey
+    def __init__(self, sessions: Sessions, intake: Intake, call: Call, obey: Obey) -> None:
+        self._sessions, self._intake, self._call, self._obey = sessions, intake, call, obey
         self._room = asyncio.Semaphore(MOST_UNREAD_ANSWERS)
 
     async def run(self) -> None:
@@ -77,6 +78,7 @@ class Conversation:
         try:
             while (data := await self._call.context.read()) is not grpc.aio.EOF:
                 await self._room.acquire()
+                await self._intake.wait_to_parse(data)
                 await self._answer(session, subscriber, data)
                 # An idle stream would otherwise hold its last command, which may be megabytes.
                 del data

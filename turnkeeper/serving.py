@@ -7,6 +7,7 @@ import logging
 import resource
 import signal
 import socket
+import sys
 from collections.abc import Coroutine, Iterable
 from contextlib import suppress
 from typing import Any
@@ -28,6 +29,8 @@ _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 def run_service(name: str, main: Coroutine[Any, Any, None]) -> None:
     # A turn allocates thousands of short-lived objects; the default collects every 700.
     gc.set_threshold(50_000, 20, 100)
+    # While a thread computes, the loop waits this long after each of its system calls.
+    sys.setswitchinterval(0.0005)
     # Each stream from the model is a socket, and the usual soft limit is 1,024.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):  # macOS reports a hard limit that it does not grant.

@@ -11,6 +11,9 @@ from turnkeeper.security import Tls
 
 Options = dict[str, int | str]
 
+# What a caller can send on a call before the server asks for its next message.
+UNREAD_BYTES = 64 * 1024
+
 _INT32_MAX = 2**31 - 1
 
 
@@ -51,6 +54,11 @@ def new_server(message_bytes: int, dead_peer_seconds: float) -> grpc.aio.Server:
         # gRPC cancels new calls at random once 1,000 wait for Python to pick them up.
         "grpc.server.max_pending_requests": 1_000_000,
         "grpc.server.max_pending_requests_hard_limit": 1_000_000,
+        # And after 30 s of that wait, which would look like a server that has failed.
+        "grpc.server_max_unrequested_time_in_server": 3600,
+        # Otherwise the window grows to megabytes, for each call that waits.
+        "grpc.http2.bdp_probe": 0,
+        "grpc.http2.lookahead_bytes": UNREAD_BYTES,
     }
     return grpc.aio.server(options=list(options.items()))
 

@@ -95,8 +95,11 @@ class SqliteStore:
         await self._group.commit(write)
 
     async def erase(self, key: Key, base_seq: int) -> None:
-        async with self._writing:
-            await self._in_thread(self._erase, key, base_seq)
+        # A long log goes in slices, so that other sessions can commit in between.
+        is_gone = False
+        while not is_gone:
+            async with self._writing:
+                is_gone = await self._in_thread(self._erase_slice, key, base_seq)
         # A backup that is reading the file can hold the old pages in the write-ahead log.
         while True:
             async with self._writing:
@@ -224,14 +227,22 @@ class SqliteStore:
             for number in write.delivered:
                 db.execute(f"DELETE FROM outbox WHERE {OF_SESSION} AND number = ?", (*key, number))
 
-    def _erase(self, key: Key, base_seq: int) -> None:
+    def _erase_slice(self, key: Key, base_seq: int) -> bool:
         with self._writer as db:
-            for table in ("sessions", "events", "receipts", "outbox"):
-                db.execute(f"DELETE FROM {table} WHERE {OF_SESSION}", key)
+            # Letters go first, since they may refer to events.
+            db.execute(f"DELETE FROM outbox WHERE {OF_SESSION}", key)
+            for table, column in ("receipts", "request_id"), ("events", "seq"):
+                first = f"SELECT {column} FROM {table} WHERE {OF_SESSION} ORDER BY 1 LIMIT ?"
+                sql = f"DELETE FROM {table} WHERE {OF_SESSION} AND {column} IN ({first})"
+                db.execute(sql, (*key, *key, PAGE_ROWS))
+                if db.changes() == PAGE_ROWS:
+                    return False
+            db.execute(f"DELETE FROM sessions WHERE {OF_SESSION}", key)
             db.execute(
                 "INSERT OR REPLACE INTO tombstones VALUES (?, ?, ?)",
                 (key.namespace, id_hash(key), base_seq),
             )
+        return True
 
     def _scrub(self) -> bool:
         """Empty the write-ahead log, which holds old copies of erased pages."""
