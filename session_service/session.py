@@ -122,6 +122,10 @@ class Session:
         if self._claimed:
             self.feed.close(error)
             self._home.store.release(self.key, has_work)
+            self._claimed = False
+            del self._dispatch
+        # Both point back here, and a cycle would wait long for the garbage collector.
+        del self._outbox
 
     def _check(self) -> None:
         if self._error is not None:

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import click
 
-from tests.postgres import running_postgres
 from tests.soak import memory
 from tests.soak.audit import audit
 from tests.soak.deployment import Plan
 from tests.soak.report import report
 from tests.soak.run import soak
+from turnkeeper.testing.postgres import running_postgres
 
 POSITIVE = click.IntRange(1)
 

@@ -34,6 +34,8 @@ class Faults:
             if kind != SHORT_FREEZE:
                 await self._time_resuming(probe, kind, victims, struck_at, back_at)
             probe.gate.release()
+            if number % 25 == 24:
+                print(f"{number + 1} of {self._plan.faults} faults", flush=True)
 
     def _role(self, service):
         return "agent service" if service in self._agents else "session service"

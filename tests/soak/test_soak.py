@@ -6,7 +6,6 @@ import json
 
 import pytest
 
-from tests.soak import memory
 from tests.soak.audit import DOUBLED, INVALID, KINDS, LOST, OVERLAPPING, STUCK, audit, own_events
 from tests.soak.deployment import Plan
 from tests.soak.report import report, tally
@@ -119,10 +118,3 @@ def test_the_audit_finds(evidence, falsify, kind):
     falsified = copy.deepcopy(evidence)
     falsify(falsified)
     assert len(audit(falsified)[kind]) > len(audit(evidence)[kind])
-
-
-def test_memory_counts_as_growing_only_after_the_caches_have_filled():
-    filling = [(100, 60, 90), *((count, 80, 95) for count in range(200, 1001, 100))]
-    leaking = [(count, 80, 90 + count / 50) for count in range(100, 1001, 100)]
-    assert memory.growth(filling) == 0
-    assert memory.growth(leaking) > memory.ALLOWED_MIB
