@@ -53,7 +53,7 @@ async def copy(source: str, target: str) -> dict[str, int]:
 
 
 async def _copy(store: SqliteStore, connection: asyncpg.Connection) -> dict[str, int]:
-    await connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
+    await connection.execute("BEGIN")
     # A replica that starts from here on waits until the copy is whole.
     await schema.migrate(connection)
     await _check_unused(connection)

@@ -37,6 +37,9 @@ def proxy(postgres_url):
 
 
 async def test_replicas_that_start_together_migrate_once(replica, postgres_url):
+    name = postgres_url.rpartition("/")[2]
+    strict = f"ALTER DATABASE {name} SET default_transaction_isolation = serializable"
+    await query(postgres_url, strict)
     await asyncio.gather(*(replica() for _ in range(5)))
     assert await query(postgres_url, "SELECT version FROM turnkeeper.migrations") == [(1,)]
     assert await query(postgres_url, "SELECT count(*) FROM turnkeeper.leases") == [(5,)]

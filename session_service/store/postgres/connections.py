@@ -69,7 +69,7 @@ class Connections:
             if not connection.is_closed():
                 return connection
             self._drop(connection)
-        connection = await _connect(self._url, self._name)
+        connection = await _connect(self._url, self._name, self._seconds)
         self._open.add(connection)
         return connection
 
@@ -86,7 +86,7 @@ async def connect_at_start(url: str, seconds: float) -> asyncpg.Connection:
         if parts.netloc.count("@") > 1 or "@" in parts.path + parts.fragment:
             raise SetupError(BAD_URL)
         async with asyncio.timeout(seconds):
-            return await _connect(url, "turnkeeper")
+            return await _connect(url, "turnkeeper", 0)
     except (ValueError, IndexError, OverflowError):
         raise SetupError(BAD_URL) from None
     except TimeoutError:
@@ -95,10 +95,20 @@ async def connect_at_start(url: str, seconds: float) -> asyncpg.Connection:
         raise SetupError(f"cannot connect to PostgreSQL: {error}") from None
 
 
-async def _connect(url: str, name: str) -> asyncpg.Connection:
-    return await asyncpg.connect(
-        url, server_settings={"application_name": name}, max_cached_statement_lifetime=0
-    )
+async def _connect(url: str, name: str, statement_seconds: float) -> asyncpg.Connection:
+    settings = {
+        "application_name": name,
+        # Whoever has waited for a lock must see what was committed meanwhile.
+        "default_transaction_isolation": "read committed",
+        # The server would go on with a query that was given up, and keep a vanished host's place.
+        "statement_timeout": str(milliseconds(statement_seconds)),
+        "tcp_keepalives_idle": "60",
+    }
+    return await asyncpg.connect(url, server_settings=settings, max_cached_statement_lifetime=0)
+
+
+def milliseconds(seconds: float) -> int:
+    return int(min(seconds * 1000, 2**31 - 1))
 
 
 def _is_an_answer(error: asyncpg.PostgresError) -> bool:

@@ -5,7 +5,7 @@ from importlib.resources import files
 
 import asyncpg
 
-from session_service.store.postgres.connections import FAILURES, connect_at_start
+from session_service.store.postgres.connections import FAILURES, connect_at_start, milliseconds
 from session_service.store.sqlite_schema import refuse_if_newer
 from turnkeeper.errors import SetupError
 
@@ -18,11 +18,9 @@ async def prepare(url: str, seconds: float) -> None:
     connection = await connect_at_start(url, seconds)
     try:
         async with asyncio.timeout(MIGRATION_SECONDS):
-            # Whoever has waited for the lock must see what was committed meanwhile.
-            await connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
             # A replica that freezes here must not keep the others from starting.
             await connection.execute(
-                f"SET LOCAL idle_in_transaction_session_timeout = {int(seconds * 1000)}"
+                f"BEGIN; SET LOCAL idle_in_transaction_session_timeout = {milliseconds(seconds)}"
             )
             await migrate(connection)
             await connection.execute("COMMIT")

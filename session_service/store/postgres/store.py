@@ -61,7 +61,8 @@ READ = f"""
 NEWEST = f"""
     SELECT place, session_id, snapshot, {TAIL} AS tail FROM (
         SELECT *, sum(length(snapshot)) OVER (ORDER BY place DESC) - length(snapshot) AS before
-        FROM turnkeeper.sessions WHERE namespace = $1 AND place < $2 ORDER BY place DESC LIMIT $3
+        FROM turnkeeper.sessions WHERE namespace = $1 AND place > 0 AND place < $2
+        ORDER BY place DESC LIMIT $3
     ) AS s WHERE before < {PAGE_BYTES} ORDER BY place DESC
 """
 ERASE_OLDEST = f"""

@@ -8,7 +8,8 @@ CREATE TABLE turnkeeper.sessions (
     snapshot bytea NOT NULL,
     PRIMARY KEY (namespace, session_id)
 ) WITH (fillfactor = 80);
-CREATE INDEX sessions_by_place ON turnkeeper.sessions (namespace, place);
+-- The condition always holds. It keeps a plan made for a small table from using this for a lookup.
+CREATE INDEX sessions_by_place ON turnkeeper.sessions (namespace, place) WHERE place > 0;
 CREATE INDEX sessions_by_parent ON turnkeeper.sessions (namespace, parent) WHERE parent != '';
 
 CREATE TABLE turnkeeper.events (
