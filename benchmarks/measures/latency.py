@@ -18,9 +18,9 @@ DELTAS_BEFORE_INTERRUPT = 3
 
 async def first_token(run: Run) -> Figure:
     """The median time to the first text, less that of a direct call of the mock."""
-    through = await _samples(run, _time_first_token)
+    through = await _samples(run, time_first_token)
     async with call_directly(run.rig) as mock:
-        direct = await _samples(Run(run.rig, mock, run.quick), _time_first_token)
+        direct = await _samples(Run(run.rig, mock, run.quick), time_first_token)
     figure = _median(through)
     figure.details["direct_ms"] = direct_ms = statistics.median(direct)
     figure.value -= direct_ms
@@ -33,7 +33,7 @@ async def interrupt(run: Run) -> Figure | None:
     return _median(await _samples(run, _time_interrupt))
 
 
-async def _time_first_token(conversation: Conversation) -> float:
+async def time_first_token(conversation: Conversation) -> float:
     # Let the last turn's clean-up finish, which is no part of this one's delay.
     await asyncio.sleep(0.01)
     began = time.monotonic()

@@ -5,7 +5,7 @@ import uuid
 from collections.abc import AsyncIterator, Mapping
 from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import grpc
 
@@ -20,14 +20,17 @@ from turnkeeper.v1.event_pb2 import END_REASON_COMPLETED, SessionEvent
 from turnkeeper.v1.message_pb2 import UserMessage
 from turnkeeper.v1.session_service_pb2_grpc import SessionServiceStub
 
+if TYPE_CHECKING:
+    from turnkeeper.v1.session_service_pb2_grpc import SessionServiceAsyncStub
+
 CONFIG = Path(__file__).resolve().parent.parent / "agent" / "turnkeeper.toml"
 
 
 class ConverseStream(Conversation):
-    def __init__(self, system: "Turnkeeper", session_id: str) -> None:
+    def __init__(self, stub: "SessionServiceAsyncStub", session_id: str) -> None:
         super().__init__(session_id)
-        self._call = system.stub.Converse()
-        self._commands = 0
+        self._call = stub.Converse()
+        self._name, self._commands = uuid.uuid4().hex, 0
 
     async def attach(self) -> None:
         await self._call.write(api.ConverseRequest(attach=api.Attach(session_id=self.session_id)))
@@ -75,7 +78,7 @@ class ConverseStream(Conversation):
 
     def _new_id(self) -> str:
         self._commands += 1
-        return f"{self.session_id}-{self._commands}"
+        return f"{self._name}-{self._commands}"
 
 
 class Turnkeeper(System):
@@ -86,7 +89,7 @@ class Turnkeeper(System):
         self.pids = [session.pid, agent.pid]
 
     async def open(self, session_id: str = "") -> ConverseStream:
-        stream = ConverseStream(self, session_id)
+        stream = ConverseStream(self.stub, session_id)
         await stream.attach()
         return stream
 

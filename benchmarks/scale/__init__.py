@@ -1,0 +1,1 @@
+"""`python -m benchmarks.scale`: the figures of docs/deployment.md."""
