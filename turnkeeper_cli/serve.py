@@ -63,7 +63,8 @@ def both_services(
     """The session service and the agent service, both listening."""
     # Like Ctrl-C, these then unwind the stack, and so clean up.
     _on_signals(lambda number: sys.exit(128 + number))
-    agent_env = {name: value for name, value in env.items() if name != "TURNKEEPER_TOKENS"}
+    private = ("TURNKEEPER_TOKENS", "TURNKEEPER_STORE")
+    agent_env = {name: value for name, value in env.items() if name not in private}
     with ExitStack() as stack:
         agent = ServiceProcess(
             ["agent-service", "--listen", agent_listen], agent_env, None, on_exit
