@@ -12,6 +12,7 @@ from tests.ops.certificates import Authority
 from tests.scale.cluster import Cluster
 from tests.session.rig import AGENTS, kind, of_kind, reason, refused, statuses, turns
 from tests.store.writes import eventually, query
+from tests.telemetry.collector import Collector
 from turnkeeper import Client
 from turnkeeper.client import NotFound
 from turnkeeper.replica.v1.replica_service_pb2 import DeliverRequest
@@ -23,11 +24,17 @@ from turnkeeper.v1 import session_service_pb2 as api
 
 
 @pytest.fixture(scope="module")
-def two(agent_only, postgres, tmp_path_factory):
+def collector():
+    with Collector() as collector:
+        yield collector
+
+
+@pytest.fixture(scope="module")
+def two(agent_only, postgres, collector, tmp_path_factory):
     config = tmp_path_factory.mktemp("usual") / "turnkeeper.toml"
     config.write_text(AGENTS)
     cluster = Cluster(agent_only, postgres.new_database())
-    yield cluster.url, *cluster.replicas(None, None, config=config)
+    yield cluster.url, *cluster.replicas(None, None, config=config, env=collector.env)
     asyncio.run(cluster.close())
 
 
@@ -116,6 +123,15 @@ async def test_a_large_message_and_a_deadline_pass_through(chats, model):
     with refused("INVALID", "PDF"):
         await far.send("big", message={"attachments": [file]})
     await far.stop()
+
+
+async def test_a_forwarded_call_stays_in_its_caller_s_trace(chats, collector):
+    _, far = chats
+    trace, span = "ab" * 16, "cd" * 8
+    request = api.AskRequest(session_id=far.id, message={"text": "hello"})
+    await far.stub.Ask(request, metadata=[("traceparent", f"00-{trace}-{span}-01")])
+    spans = await asyncio.to_thread(collector.trace, trace, "invoke_agent")
+    assert len([each for each in spans if each.parent == span]) == 1
 
 
 async def test_a_forwarded_call_is_never_forwarded_again(chats):
