@@ -1,5 +1,6 @@
 """The OpenTelemetry SDK's providers, set up and shut down."""
 
+import logging
 import os
 import threading
 import time
@@ -90,6 +91,9 @@ def providers(
         os.environ.setdefault("OTEL_BSP_SCHEDULE_DELAY", _BATCH_MILLISECONDS)
         if telemetry.capture_content():
             os.environ.setdefault("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", _BATCH_SPANS_WITH_CONTENT)
+        # It warns of each span that a full queue drops, which costs more than exporting one.
+        # The exporter has said already that the collector is failing.
+        logging.getLogger("opentelemetry.sdk._shared_internal").setLevel(logging.ERROR)
         processors = [BatchSpanProcessor(_exporter("traces", name)) for name in span_exporters]
         for processor in processors:
             tracers.add_span_processor(processor)
