@@ -4,10 +4,8 @@ import asyncio
 import errno
 import gc
 import logging
-import resource
 import signal
 import socket
-import sys
 from collections.abc import Coroutine, Iterable
 from contextlib import suppress
 from typing import Any
@@ -27,14 +25,6 @@ _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 def run_service(name: str, main: Coroutine[Any, Any, None]) -> None:
-    # A turn allocates thousands of short-lived objects; the default collects every 700.
-    gc.set_threshold(50_000, 20, 100)
-    # While a thread computes, the loop waits this long after each of its system calls.
-    sys.setswitchinterval(0.0005)
-    # Each stream from the model is a socket, and the usual soft limit is 1,024.
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError):  # macOS reports a hard limit that it does not grant.
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     try:
         with telemetry.exporting(name), suppress(asyncio.CancelledError):
             uvloop.run(main)

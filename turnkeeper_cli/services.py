@@ -7,6 +7,7 @@ import click
 
 from turnkeeper.errors import SetupError
 from turnkeeper.logs import configure_logs
+from turnkeeper.tuning import tune_process
 from turnkeeper_cli.service_flags import FILE, Function, flag, read_security, shared_flags
 
 if TYPE_CHECKING:
@@ -65,5 +66,6 @@ def agent_service(listen: str, config: Path | None, **flags: Any) -> None:
 
 
 def _prepare(service: str, flags: dict[str, Any]) -> "Security":
+    tune_process()
     configure_logs(service, flags["log_level"], flags["log_format"], flags["log_unredacted"])
     return read_security(flags)
