@@ -23,11 +23,11 @@ LABEL_BYTES = 1024
 async def admit(request: Request, settings: Settings) -> bytes:
     """Make the request fit for the rules, in place, and return its fingerprint.
 
-    A request without an id cannot be a repeat. It is given one, and has no fingerprint.
+    A request without an id is given one, under which it can be repeated like any other.
     """
     check(request, settings)
-    fingerprint = fingerprint_of(request) if request.request_id else b""
     request.request_id = request.request_id or uuid4().hex
+    fingerprint = fingerprint_of(request)
     await _clean(request, settings.limits)
     return fingerprint
 
@@ -160,11 +160,8 @@ async def _clean(request: Request, limits: Limits) -> None:
 
 def _clean_attachments(message: UserMessage, limits: Limits) -> list[Attachment]:
     cleaned = [content.clean_attachment(attachment) for attachment in message.attachments]
-    files = sum(len(each.data) for each in cleaned if each.media_type.startswith("text/"))
-    text_bytes = len(message.text.encode()) + files
-    _check_size("The message's text with its text files", text_bytes, limits, "text_bytes")
     size = len(message.text.encode()) + sum(len(each.data) for each in cleaned)
-    _check_size("The message with its images converted", size, limits, "message_bytes")
+    _check_size("The message with its attachments converted", size, limits, "message_bytes")
     return cleaned
 
 

@@ -134,8 +134,8 @@ class Servicer:
         self, call: Call, session: Session, request: Request, answer: Answer | None = None
     ) -> api.Receipt:
         with tracing.Admission(session.key, request, call.context) as span:
+            command = Command(request, span.traceparent, may_be_repeat=bool(request.request_id))
             fingerprint = await admission.admit(request, self._sessions.settings)
-            command = Command(request, span.traceparent)
             span.receipt = await session.command(command, fingerprint, answer)
         return span.receipt
 

@@ -182,7 +182,7 @@ class Session:
             if self.state.deleting:
                 is_send = isinstance(request, api.SendRequest)
                 raise Unavailable(BEING_DELETED) if is_send else no_such_session()
-            receipt = await self._first_receipt(request.request_id, fingerprint)
+            receipt = await self._first_receipt(command, fingerprint)
             if receipt is not None:
                 if answer is not None:
                     answer(receipt)
@@ -194,10 +194,12 @@ class Session:
             assert receipt is not None
             return receipt
 
-    async def _first_receipt(self, request_id: str, fingerprint: bytes) -> api.Receipt | None:
-        if not fingerprint or not self.state.exists:
+    async def _first_receipt(
+        self, command: inputs.Command, fingerprint: bytes
+    ) -> api.Receipt | None:
+        if not command.may_be_repeat or not self.state.exists:
             return None
-        first = await self._home.store.receipt(self.key, request_id)
+        first = await self._home.store.receipt(self.key, command.request.request_id)
         if first is None:
             return None
         if first.fingerprint != fingerprint:

@@ -30,6 +30,8 @@ class Command(Struct):
     parent_call: str = ""
     # For Withdraw: the session has seen the message's id.
     names_known_message: bool = True
+    # False if the service chose its id, which saves looking for an earlier receipt.
+    may_be_repeat: bool = True
 
 
 class Ready(Struct):

@@ -218,6 +218,16 @@ async def test_a_repeat_gets_the_first_answer_and_other_content_is_refused(chat,
         await chat.queue("hello", message=metadata)
 
 
+async def test_an_id_that_the_service_chose_can_be_repeated(chat, model):
+    chosen = (await chat.send("hello", request_id="")).request_id
+
+    assert (await chat.ask("hello", request_id=chosen)).turn == 1
+
+    assert len(model.requests) == 1
+    with refused("ID_REUSED"):
+        await chat.send("other words", request_id=chosen)
+
+
 async def test_a_refused_command_stores_nothing_so_its_id_stays_free(chat, model):
     gate = await held_turn(chat, model)
     with refused("BUSY"):

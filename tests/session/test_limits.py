@@ -34,7 +34,7 @@ def file(size, media_type="text/plain"):
         ({"message": {"sender": "s" * 257}}, "id_bytes"),
         ({"message": {"sender": "a\nb"}}, "control"),
         ({"message": {"text": "é" * (MIB // 2 + 1)}}, "text_bytes"),
-        ({"message": {"attachments": [file(MIB)]}}, "text_bytes"),
+        ({"message": {"attachments": [file(20 * MIB)]}}, "message_bytes"),
         ({"message": {"attachments": [file(20 * MIB, "image/png")]}}, "message_bytes"),
         ({"message": {"attachments": [file(1)] * 101}}, "attachments"),
         ({"message": {"metadata": {"k": "v" * 70_000}}}, "metadata_bytes"),
@@ -52,6 +52,26 @@ async def test_input_at_the_limits_is_taken_and_ids_stay_text(chats):
     assert len(chat.id.encode()) == 256
     outcome = await chat.ask("x" * MIB, request_id="é" * 128, message={"sender": "s" * 256})
     assert (outcome.session_id, reason(outcome.ended)) == (chat.id, "COMPLETED")
+
+
+async def test_a_text_file_larger_than_an_event_reaches_the_model_whole(chat, model):
+    model.context_window = 2_000_000
+    await chat.ask("hello", message={"attachments": [file(5 * MIB)]})
+
+    (shown,) = of_kind(await chat.log(), "message_accepted")[0].message.attachments
+    assert (shown.name, shown.data) == ("file", b"")
+    assert "x" * (5 * MIB) in model.requests[0].transcript
+
+
+async def test_a_text_file_larger_than_the_context_is_set_aside_alone(chat, model):
+    model.context_window = 200_000
+    await chat.ask("earlier")
+
+    ended = (await chat.ask("hello", message={"attachments": [file(19 * MIB)]})).ended
+
+    assert (reason(ended), len(model.take_rejections())) == ("COMPLETED", 1)
+    assert "Set aside the attachments" in ended.detail
+    assert {"earlier", "hello"} <= set(model.requests[-1].texts("user"))
 
 
 async def test_a_message_past_the_hop_limit_is_refused(chat):
