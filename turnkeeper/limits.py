@@ -1,15 +1,14 @@
 """The `[limits]` table of turnkeeper.toml."""
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-)
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
 
 MIB = 1024 * 1024
+# About 31 years. TOML can write inf, but no timestamp or deadline can hold it.
+MOST_SECONDS = 10**9
+
+Seconds = Annotated[float, Field(gt=0, le=MOST_SECONDS)]
 
 
 class Limits(BaseModel):
@@ -31,15 +30,15 @@ class Limits(BaseModel):
     model_retries: NonNegativeInt = 8
     unfinished_replies: PositiveInt = 3
 
-    tool_seconds: PositiveFloat = 300
-    client_tool_seconds: PositiveFloat = 300
-    background_seconds: PositiveFloat = 3600
-    approval_seconds: PositiveFloat = 24 * 3600
-    no_progress_seconds: PositiveFloat = 600
-    model_silence_seconds: PositiveFloat = 90
-    model_stall_seconds: PositiveFloat = 600
-    model_backoff_seconds: PositiveFloat = 60
-    agent_wait_seconds: PositiveFloat = 600
-    dead_peer_seconds: PositiveFloat = 10
-    webhook_seconds: PositiveFloat = 24 * 3600
-    drain_seconds: NonNegativeFloat = 25
+    tool_seconds: Seconds = 300
+    client_tool_seconds: Seconds = 300
+    background_seconds: Seconds = 3600
+    approval_seconds: Seconds = 24 * 3600
+    no_progress_seconds: Seconds = 600
+    model_silence_seconds: Seconds = 90
+    model_stall_seconds: Seconds = 600
+    model_backoff_seconds: Seconds = 60
+    agent_wait_seconds: Seconds = 600
+    dead_peer_seconds: Seconds = 10
+    webhook_seconds: Seconds = 24 * 3600
+    drain_seconds: Annotated[float, Field(ge=0, le=MOST_SECONDS)] = 25

@@ -4,17 +4,10 @@ import tomllib
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    PositiveFloat,
-    PositiveInt,
-    ValidationError,
-    model_validator,
-)
+from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError, model_validator
 
 from turnkeeper.errors import SetupError
-from turnkeeper.limits import Limits
+from turnkeeper.limits import Limits, Seconds
 
 DEFAULT_AGENT = "default"
 DEFAULT_FILE = Path("turnkeeper.toml")
@@ -55,8 +48,8 @@ class McpServer(Table):
     approval: Literal["unless_read_only", "always", "never"] = "unless_read_only"
     auto_approve: list[str] = []
     trust_idempotent: bool = False
-    timeout: PositiveFloat | None = None
-    connect_timeout: PositiveFloat = 30
+    timeout: Seconds | None = None
+    connect_timeout: Seconds = 30
 
 
 class Route(Table):

@@ -40,6 +40,12 @@ def test_a_mistyped_key_is_named(tmp_path):
     assert "agents.default.modle: unknown key" in line
 
 
+def test_an_endless_time_limit_is_refused_with_the_longest_that_works(tmp_path):
+    (tmp_path / "turnkeeper.toml").write_text("[limits]\napproval_seconds = inf")
+    line = only_line(turnkeeper(*SESSION_SERVICE, cwd=tmp_path))
+    assert "limits.approval_seconds" in line and "1000000000" in line
+
+
 def test_tokens_without_a_secret_are_refused(tmp_path):
     result = turnkeeper(*SESSION_SERVICE, cwd=tmp_path, env={"TURNKEEPER_TOKENS": "a:one"})
     assert "TURNKEEPER_SECRET" in only_line(result)
