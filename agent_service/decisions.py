@@ -202,7 +202,9 @@ class Decider:
         reason = f"the model's API rejected it: {fault.words}"
         if named is not None:
             recovery.trial = recovery.suspects = recovery.rejection = None
-            return Decision(RunTurnResponse(edit=named.edit(reason)))
+            # The error may have come in mid-reply, after deltas that are now void.
+            retrying = Retrying(detail="The model's API rejected some content. Trying without it.")
+            return Decision(RunTurnResponse(retrying=retrying, edit=named.edit(reason)))
         if recovery.suspects is None or recovery.rejection is None:
             recovery.suspects = set_aside.suspects(fault.words, self._view)
             recovery.rejection = fault

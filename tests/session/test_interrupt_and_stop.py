@@ -1,7 +1,11 @@
 """Ending a turn from outside, at each point of it."""
 
+import asyncio
+
+import pytest
+
 from tests.session.rig import kind, of_kind, reason, statuses, turns
-from turnkeeper.testing import Gate, Reply
+from turnkeeper.testing import Gate, HttpError, Reply, Stall, StreamError
 
 
 async def test_an_interrupt_mid_text_keeps_the_partial_reply_for_the_next_request(chat, model):
@@ -98,3 +102,45 @@ async def test_stop_ends_everything_reports_totals_and_a_later_send_carries_on(c
     assert (await chat.ask("again")).turn == 3
     assert "Noted: teal." in model.requests[-1].transcript
     assert "queued" not in model.requests[-1].transcript
+
+
+@pytest.mark.parametrize(
+    "error",
+    [StreamError(), StreamError("invalid_request_error", "messages.0.content.0: No")],
+    ids=["overloaded", "content set aside"],
+)
+async def test_an_interrupt_keeps_no_text_of_a_reply_that_failed(chat, model, error):
+    gate = Gate()
+    model.add(Reply("Void", gate, error), Reply(Gate()), "Fine.")
+    await chat.send("first")
+    await chat.until("text_delta")
+    gate.release()
+    await model.request(1)
+
+    await chat.interrupt("second")
+
+    assert [each.text for each in of_kind(await chat.settled(), "assistant_message")] == ["Fine."]
+
+
+async def test_an_interrupt_cuts_a_backoff_short(chat, model):
+    model.add(HttpError(429, headers={"retry-after": "60"}), "Fine.")
+    await chat.send("first")
+    assert "in 60.0 s" in (await chat.until("retrying")).detail
+
+    await chat.interrupt("second")
+
+    ends = of_kind(await chat.settled(), "turn_ended")
+    assert [(reason(e), e.text) for e in ends] == [("INTERRUPTED", ""), ("COMPLETED", "Fine.")]
+
+
+@pytest.mark.parametrize("ping_every", [None, 0.01], ids=["silence", "pings"])
+async def test_an_interrupt_cuts_a_stalled_reply_and_answers_its_ask(chat, model, ping_every):
+    model.add(Reply("Half", Stall(ping_every=ping_every)))
+    asking = asyncio.create_task(chat.ask("first"))
+    await chat.until("text_delta")
+
+    await chat.interrupt()
+
+    ended = (await asking).ended
+    assert (reason(ended), ended.text) == ("INTERRUPTED", "Half")
+    await model.requests[0].hung_up
