@@ -1,6 +1,7 @@
 """A session's events on their way to subscribers, and to the Asks that wait for an outcome."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Iterator
 from itertools import groupby
@@ -8,6 +9,7 @@ from operator import itemgetter
 
 from session_service import codec
 from session_service.core.state import State
+from session_service.core.step import timestamp
 from session_service.errors import CursorOutOfRange
 from session_service.store.interface import Key, Store
 from session_service.views import fitted
@@ -191,11 +193,12 @@ def checked_cursor(after_seq: int, base_seq: int, last_seq: int) -> int:
 
 
 def live_event(turn: int, kind: str, text: str) -> SessionEvent:
+    now = timestamp(time.time())
     if kind == "text_delta":
-        return SessionEvent(turn=turn, text_delta=TextDelta(text=text))
+        return SessionEvent(turn=turn, time=now, text_delta=TextDelta(text=text))
     if kind == "thinking_delta":
-        return SessionEvent(turn=turn, thinking_delta=TextDelta(text=text))
-    return SessionEvent(turn=turn, retrying=Retrying(detail=text))
+        return SessionEvent(turn=turn, time=now, thinking_delta=TextDelta(text=text))
+    return SessionEvent(turn=turn, time=now, retrying=Retrying(detail=text))
 
 
 def outcomes_in(event: SessionEvent) -> list[str]:

@@ -1,10 +1,11 @@
 """Converse and Watch: order, replay by cursor, bad commands and slow readers."""
 
 import grpc
+import psutil
 import pytest
 
 from tests.session.rig import kind, name_of, of_kind, reason
-from turnkeeper.testing import Gate, Reply, StreamError
+from turnkeeper.testing import Gate, HttpError, Reply, StreamError
 from turnkeeper.v1 import session_service_pb2 as api
 
 
@@ -131,3 +132,33 @@ async def test_a_subscriber_that_stops_reading_delays_nobody_and_misses_nothing(
         event = (await slow.read()).event
         seen += [event] if event.seq else []
     assert seen == log
+
+
+async def test_live_events_say_when_they_happened(chat, model):
+    model.add(HttpError(529), "Fine.")
+    events = [r.event async for r in chat.converse(send("hello")) if r.HasField("event")]
+
+    first, last = events[0].time.ToDatetime(), events[-1].time.ToDatetime()
+    live = [event for event in events if not event.seq]
+    assert [kind(event) for event in live] == ["retrying", "text_delta"]
+    assert all(first <= event.time.ToDatetime() <= last for event in live)
+
+
+async def test_cancelled_streams_leave_no_memory_behind(chats, pair):
+    chat = chats()
+
+    async def open_and_cancel(name):
+        chat.id = name
+        calls = [chat.watch(), chat.stub.Converse()]
+        await calls[1].write(api.ConverseRequest(attach={"session_id": name}))
+        for call in calls:
+            await call.read()
+            call.cancel()
+
+    async def memory_after(numbers):
+        for number in numbers:
+            await open_and_cancel(f"cancelled-{number}")
+        return psutil.Process(pair.session.pid).memory_info().rss
+
+    settled = await memory_after(range(100))
+    assert await memory_after(range(100, 700)) - settled < 2_000_000
