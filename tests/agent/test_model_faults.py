@@ -146,6 +146,14 @@ async def test_a_model_that_is_cut_off_again_and_again_reaches_a_limit(model, tu
     assert "tool_finished" not in kinds
 
 
+async def test_a_reply_without_content_ends_the_turn_and_is_never_sent_back(model, turn):
+    model.add(Reply(), "Fine.")
+    ended, _ = await turn("First")
+    assert (ended.reason, ended.text) == (END_REASON_COMPLETED, "")
+    assert (await turn("Second"))[0].text == "Fine."
+    assert [message["role"] for message in model.requests[1].messages] == ["user"]
+
+
 async def test_a_paused_reply_is_sent_back_as_it_is(model, turn):
     model.add(Reply("So far", stop_reason="pause_turn"), "Done.", "Next.")
     assert (await turn("Go"))[0].text == "Done."

@@ -10,6 +10,8 @@ import pytest
 from tests.session.rig import CLIENT_TOOL, kind, new_pair, of_kind, reason, statuses, turns
 from tests.session.test_children import ask_helper
 from turnkeeper.testing import Call, Gate, Reply
+from turnkeeper.v1.session_service_pb2 import WatchRequest
+from turnkeeper.v1.session_service_pb2_grpc import SessionServiceStub
 
 either = pytest.mark.parametrize("victim", ["session", "agent"])
 
@@ -152,3 +154,18 @@ async def test_a_full_disk_fails_commands_clearly_and_corrupts_nothing(pair, cha
     assert not (await chat.queue("queued")).duplicate
     assert turns(await chat.settled()) == [["first"], ["queued"]]
     assert (await other.ask("hello")).turn == 1
+
+
+async def test_a_client_that_pings_through_a_silent_tool_keeps_its_stream(pair, chat, tools):
+    pair.model.add(tools.call("work"))
+    await chat.send("first")
+    run = await tools.started()
+    pinging = [("grpc.keepalive_time_ms", 700), ("grpc.http2.max_pings_without_data", 0)]
+    async with grpc.aio.insecure_channel(pair.address, pinging) as channel:
+        watch = SessionServiceStub(channel).Watch(WatchRequest(session_id=chat.id))
+        await watch.read()
+        # A server with gRPC's own settings hangs up at the fourth ping.
+        await asyncio.sleep(5)
+        run.finish()
+        assert kind((await watch.read()).event) == "tool_finished"
+    assert statuses(await chat.settled()) == ["OK"]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.session.rig import of_kind, reason, refused
+from tests.session.rig import CLIENT_TOOL, of_kind, reason, refused
 from turnkeeper.testing import Gate, Reply
 
 
@@ -79,3 +79,12 @@ async def test_auto_cannot_be_carried_to_an_agent_that_forbids_it(chat):
     await chat.ask("first", options={"agent": "trusting", "tool_mode": "TOOL_MODE_AUTO"})
     with refused("INVALID", "allow_auto"):
         await chat.send("second", options={"agent": "default"})
+
+
+async def test_adding_a_tool_leaves_earlier_thinking_out_for_good(chat, model):
+    model.thinks = True
+    await chat.ask("first")
+    await chat.ask("second", options=CLIENT_TOOL)
+    await chat.ask("third", options=client_tools())
+    await chat.ask("fourth")
+    assert [len(request.blocks("thinking")) for request in model.requests] == [0, 0, 0, 1]
