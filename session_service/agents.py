@@ -24,6 +24,7 @@ OPTIONS: list[tuple[str, int | str]] = [
 ]
 READY = grpc.ChannelConnectivity.READY
 LONGEST_WAIT_SECONDS = 5
+OPENING_AT_ONCE = 8
 # A channel that has been replaced stays for as long as any call on it may run.
 RETIRED_SECONDS = 10**8
 
@@ -45,6 +46,9 @@ class Target:
 class Agents:
     def __init__(self, targets: str, security: Security, limits: Limits) -> None:
         self.metadata = security.peer_metadata()
+        # gRPC reports all that happens through one queue. Under overload, turns wait here and
+        # not in that, where an Interrupt would be behind them.
+        self.opening = asyncio.Semaphore(OPENING_AT_ONCE)
         # An agent counts the two kinds of call apart.
         self.waiting_turns, self.waiting_tasks = WaitingLine(), WaitingLine()
         # A turn that waits in line must still notice its limits, and tell its clients.

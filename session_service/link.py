@@ -28,6 +28,8 @@ log = logging.getLogger(__name__)
 GO_AHEAD = RunTurnRequest(go_ahead=True).SerializeToString()
 # How long an agent has to end its side of a closed stream, or to answer past a task's timeout.
 GRACE_SECONDS = 10
+# A call to an agent that has frozen keeps others from opening for no longer than this.
+OPENING_SECONDS = 0.25
 # When a write fails, grpc.aio reports this in place of the true status, which may be a refusal.
 WRITE_FAILED = "Internal error from Core"
 
@@ -81,7 +83,7 @@ class Link:
 
     async def _attempt(self, agents: Agents) -> inputs.Input:
         number, reached, heard = self._opening.number, False, False
-        call = self._call = agents.pick().run_turn(self._requests(), metadata=agents.metadata)
+        call = await self._open(agents)
         try:
             if self._opening.roll_call:
                 self._send(iter([self._start]))
@@ -108,6 +110,20 @@ class Link:
             if self._last_resort is not None:
                 self._last_resort.cancel()
         return ending
+
+    async def _open(self, agents: Agents) -> TurnCall:
+        async with agents.opening:
+            call = self._call = agents.pick().run_turn(self._requests(), metadata=agents.metadata)
+            try:
+                async with asyncio.timeout(OPENING_SECONDS):
+                    await call.wait_for_connection()
+            except (TimeoutError, grpc.aio.AioRpcError):
+                # The call's next use finds out what has become of it.
+                pass
+            except asyncio.CancelledError:
+                call.cancel()
+                raise
+        return call
 
     def _send(self, messages: Iterator[bytes]) -> None:
         self._start = b""

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 import grpc
 from google.protobuf.message import DecodeError, Message
@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 
 M = TypeVar("M", bound=Message)
 Code = grpc.StatusCode
+# With its detail and trailers.
+Status = tuple[Code, str, tuple[Any, ...]]
 
 CODES = {
     api.REFUSAL_REASON_INVALID: Code.INVALID_ARGUMENT,
@@ -59,8 +61,13 @@ def handler(method: Method, security: Security) -> Callable[[Any, Context], Awai
         try:
             response = await method(call, data)
         except Exception as error:
-            await _abort(context, error)
-        return response.SerializeToString() if isinstance(response, Message) else response
+            status = _status_of(error)
+        else:
+            return response.SerializeToString() if isinstance(response, Message) else response
+        # gRPC keeps the abort in a cycle until a collection, so it must not lead to the request,
+        # whether through this frame or through the error.
+        del data
+        return await context.abort(*status)
 
     return handle
 
@@ -72,24 +79,24 @@ def parse(kind: type[M], data: bytes) -> M:
         raise invalid("The request is not valid protobuf, or has text that is not UTF-8.") from None
 
 
-async def _abort(context: Context, error: Exception) -> NoReturn:
+def _status_of(error: Exception) -> Status:
     match error:
         case Refused():
-            await _refuse(context, error)
+            return _status_of_refusal(error)
         case Relayed():
-            await context.abort(error.code, error.detail, error.trailers)
+            return error.code, error.detail, error.trailers
         case Unavailable():
-            await context.abort(Code.UNAVAILABLE, str(error))
+            return Code.UNAVAILABLE, str(error), ()
         case CursorOutOfRange():
-            await context.abort(Code.OUT_OF_RANGE, str(error))
+            return Code.OUT_OF_RANGE, str(error), ()
         case grpc.aio.BaseError():
             # The client has gone.
-            await context.abort(Code.CANCELLED)
+            return Code.CANCELLED, "", ()
     log.error("a call failed", exc_info=error)
-    await context.abort(Code.INTERNAL, "The call failed; see the session service's log.")
+    return Code.INTERNAL, "The call failed; see the session service's log.", ()
 
 
-async def _refuse(context: Context, refusal: Refused) -> NoReturn:
+def _status_of_refusal(refusal: Refused) -> Status:
     count_refusal(refusal.reason)
     code = CODES[refusal.reason]
     reason = api.RefusalReason.Name(refusal.reason).removeprefix("REFUSAL_REASON_")
@@ -100,4 +107,4 @@ async def _refuse(context: Context, refusal: Refused) -> NoReturn:
         ("turnkeeper-reason", reason),
         ("grpc-status-details-bin", status.SerializeToString()),
     )
-    await context.abort(code, detail, trailers)
+    return code, detail, trailers

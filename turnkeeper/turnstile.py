@@ -6,8 +6,8 @@ import asyncio
 class Turnstile:
     """Lets so many tasks through in each pass of the loop, in their order of arrival.
 
-    Everything else needs several passes to get done, and gRPC takes up one new call in each. So
-    work that can be ready by the thousand waits here, where it holds up only its own kind.
+    Everything else needs several passes to get done. So work that can be ready by the thousand
+    waits here, where it holds up only its own kind.
     """
 
     def __init__(self, per_pass: int) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 
 import grpc
+import psutil
 import pytest
 
 from session_service import codec, reading
@@ -57,6 +58,17 @@ async def test_open_calls_hold_only_so_many_bytes_and_small_commands_still_pass(
     assert (await chat.interrupt()).ended_turn == 1
     assert [outcome.turn for outcome in await asyncio.gather(*held)] == [1] * 5
     assert (await chat.ask(LARGE, request_id="another")).turn == 2
+
+
+async def test_a_refused_call_lets_go_of_its_request_at_once(chat, pair):
+    async def refuse(count):
+        for _ in range(count):
+            with refused("INVALID", "message_bytes"):
+                await chat.send("x" * 2_000_000)
+        return psutil.Process(pair.session.pid).memory_info().rss
+
+    settled = await refuse(10)
+    assert await refuse(50) - settled < 40_000_000
 
 
 async def test_a_long_fork_that_a_crash_cuts_short_is_erased_and_can_be_repeated(chats, pair):
