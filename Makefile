@@ -32,6 +32,10 @@ mcp-servers:
 bench: .venv/installed-dev benchmarks/peers/.venv/installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
+# Measures Turnkeeper alone, at large sizes and under pressure. For a part: make scenarios ARGS=paths
+scenarios: .venv/installed-dev
+	$(BIN)/python -m benchmarks.scenarios $(ARGS)
+
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

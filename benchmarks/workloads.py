@@ -130,7 +130,7 @@ ROUNDS = {
 # By the tool that is called.
 CALLS = {
     name: Unpaced(name, _AROUND_CALLS, calls=(_call(name, **ADD_INPUT),))
-    for name in ("add", "add_if_approved", "add_at_client", "add_by_mcp")
+    for name in ("add", "add_if_approved", "add_at_client", "adder__add_by_mcp")
 }
 CHILD = Unpaced(
     "child",

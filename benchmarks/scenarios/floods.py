@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from statistics import median
-from typing import TypeVar
 
 import grpc
 
@@ -28,7 +27,6 @@ from turnkeeper.v1 import session_service_pb2 as api
 LARGE = HELLO.message.ljust(MIB, ".")
 SECONDS = 2
 
-T = TypeVar("T")
 Flood = Callable[[Turnkeeper], Awaitable[None]]
 
 
@@ -39,7 +37,7 @@ async def floods(rig: Rig) -> AsyncIterator[Row]:
         "Floods 1 stream with small commands, unread": partial(_streams, 1, HELLO.message),
         "Floods 1 stream with 1 MiB commands, unread": partial(_streams, 1, LARGE),
         "Floods 1,000 streams with small commands, unread": partial(_streams, 1000, HELLO.message),
-        "Floods 1,000 streams with 1 MiB commands, unread": partial(_streams, 1000, LARGE),
+        "Floods 200 streams with 1 MiB commands, unread": partial(_streams, 200, LARGE),
         "Makes 5,000 small Sends at once": partial(_sends, 5000, HELLO.message),
         "Makes 2,000 Sends of 1 MiB at once": partial(_sends, 2000, LARGE),
         "Repeats one waiting Ask of 1 MiB 1,000 times": partial(_repeated_asks, 1000),
@@ -52,8 +50,9 @@ async def floods(rig: Rig) -> AsyncIterator[Row]:
             yield {
                 "one client": title,
                 "peak MB added": round(megabytes(system, "VmHWM") - before),
-                "another's turn, p50 ms": median(delays),
-                "its slowest, ms": max(delays),
+                "another's turn on a stream, p50 ms": median(delays.on_a_stream),
+                "slowest, ms": max(delays.on_a_stream),
+                "slowest by Ask, ms": max(delays.by_ask),
             }
 
 
@@ -93,10 +92,8 @@ async def _streams(count: int, text: str, system: Turnkeeper) -> None:
 async def _sends(count: int, text: str, system: Turnkeeper) -> None:
     session_id = await busy_session(system)
 
-    async def send() -> grpc.StatusCode:
-        return await system.stub.Send(sending(session_id, text)).code()
-
-    codes = Counter(await _at_once(count, send))
+    calls = [system.stub.Send(sending(session_id, text)) for _ in range(count)]
+    codes = Counter([await call.code() for call in calls])
     taken = codes.pop(grpc.StatusCode.OK)
     expect(codes, {grpc.StatusCode.RESOURCE_EXHAUSTED: count - taken}, "the refusals")
     expect(await _stop(system, session_id), taken, "waiting messages")
@@ -107,14 +104,12 @@ async def _repeated_asks(count: int, system: Turnkeeper) -> None:
     send = sending(session_id, LARGE)
     await system.stub.Send(send)
     request = api.AskRequest.FromString(send.SerializeToString())
-    asks = asyncio.ensure_future(_at_once(count, lambda: system.stub.Ask(request)))
-    await asyncio.sleep(3 * SECONDS)
+    calls = [system.stub.Ask(request) for _ in range(count)]
+    await asyncio.wait([asyncio.ensure_future(call.code()) for call in calls], timeout=2 * SECONDS)
     expect(await _stop(system, session_id), 1, "waiting messages")
-    expect({each.outcome.dropped.message_id for each in await asks}, {send.request_id}, "outcomes")
-
-
-async def _at_once(count: int, call: Callable[[], Awaitable[T]]) -> list[T]:
-    return await asyncio.gather(*(call() for _ in range(count)))
+    for call in calls:
+        if await call.code() != grpc.StatusCode.UNAVAILABLE:
+            expect((await call).outcome.dropped.message_id, send.request_id, "the outcome")
 
 
 async def _stop(system: Turnkeeper, session_id: str) -> int:

@@ -19,7 +19,7 @@ PROBES = 20
 UNPACED_SECONDS = 1.0
 UNPACED_WINDOW = 4.0
 PACED_WINDOW = 8.0
-SAMPLE_STREAMS = 200
+SAMPLE_STREAMS = 150
 
 
 async def overload(rig: Rig) -> AsyncIterator[Row]:

@@ -75,7 +75,7 @@ async def paths(rig: Rig) -> AsyncIterator[Row]:
         "Tool round": partial(_turn, CALLS["add"]),
         "Approval": _approval,
         "Client tool": _client_tool,
-        "MCP call": partial(_turn, CALLS["add_by_mcp"]),
+        "MCP call": partial(_turn, CALLS["adder__add_by_mcp"]),
         "Child call": partial(_turn, CHILD),
         "Webhook": receiver.turn,
     }

@@ -4,14 +4,14 @@ from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
 
 import click
-import pytest
 
 from benchmarks.rig import Rig
 from benchmarks.systems.turnkeeper import Turnkeeper, start_turnkeeper
 from benchmarks.tracing import ENDPOINT, collector
 from tests.ops.certificates import Authority
-from tests.postgres import running_postgres
+from turnkeeper.errors import SetupError
 from turnkeeper.security import Tls
+from turnkeeper.testing.postgres import running_postgres
 
 HOST = "turnkeeper.test"
 
@@ -21,8 +21,8 @@ async def on_postgres(rig: Rig) -> AsyncIterator[Turnkeeper | None]:
     with ExitStack() as stack:
         try:
             with rig.on_server_core():
-                postgres = stack.enter_context(running_postgres(fsync="on"))
-        except pytest.skip.Exception as reason:
+                postgres = stack.enter_context(running_postgres(durable=True))
+        except SetupError as reason:
             click.echo(f"Not measured: {reason}", err=True)
             yield None
             return

@@ -103,7 +103,7 @@ async def _delete(system: Turnkeeper, session_id: str) -> None:
 async def _beside_others(system: Turnkeeper, work: Awaitable[object]) -> tuple[float, float]:
     async with bystander(system) as delays:
         cost = await cost_of(system, work)
-    return cost.ms, max(delays)
+    return cost.ms, max(*delays.by_ask, *delays.on_a_stream)
 
 
 async def many_sessions(rig: Rig) -> AsyncIterator[Row]:
