@@ -1,5 +1,6 @@
 import json
 import random
+import sys
 from io import BytesIO
 
 import pytest
@@ -188,6 +189,36 @@ def test_an_unusable_file_is_refused_with_its_name_and_the_reason(make, media_ty
 def test_a_text_file_is_read_as_it_was_saved(text, encoding, media_type):
     cleaned = clean(text.encode(encoding), media_type)
     assert (cleaned.media_type, cleaned.data.decode()) == ("text/plain", text)
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [("a,£5", "cp1252"), ("25 °C, 5 µm", "cp1252"), ("Muñoz,3", "cp1252"), ("Łódź", "cp1250")],
+)
+def test_a_file_whose_encoding_is_in_doubt_is_refused_until_it_is_named(text, encoding):
+    text = "name,n\n" * 200 + text
+    with pytest.raises(ContentError, match=r"not UTF-8 at line 201.*charset="):
+        clean(text.encode(encoding))
+    assert clean(text.encode(encoding), f"text/csv; charset={encoding}").data.decode() == text
+
+
+@pytest.mark.parametrize("text", [LETTER, "Müller, Köln", "Привет, как дела?", "こんにちは"])
+@pytest.mark.parametrize("stray", [b"\xff", b"\xe9", b"\x92"])
+def test_one_stray_byte_never_turns_utf_8_into_another_encoding(text, stray):
+    with pytest.raises(ContentError, match="not UTF-8"):
+        clean(text.encode() + stray + b" end")
+
+
+def test_utf_8_that_is_cut_inside_a_character_loses_only_that_one():
+    assert clean(f"{LETTER}€".encode()[:-1]).data.decode() == f"{LETTER}\ufffd"
+
+
+def test_without_its_optional_decoder_heic_is_refused_with_the_remedy(monkeypatch):
+    data = saved(halves((64, 64)), "HEIF")
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(ContentError, match=r"is a HEIC image.*install pillow-heif"):
+        clean(data)
+    assert clean_image(saved(halves((64, 64)), "AVIF")).size == (64, 64)
 
 
 def test_lone_surrogates_are_replaced_and_pairs_are_joined():

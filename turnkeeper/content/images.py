@@ -1,11 +1,11 @@
 """Turns an image into one that the API takes, however many others the session holds."""
 
+import re
 import threading
 import zlib
 from io import BytesIO
 
 from PIL import ExifTags, Image
-from pillow_heif import register_heif_opener
 
 from turnkeeper.errors import ContentError
 from turnkeeper.limits import MIB
@@ -18,11 +18,12 @@ MAX_BYTES = 2 * MIB
 MAX_DECODED_PIXELS = 52_000_000
 
 _SENT_AS_THEY_ARE = ("JPEG", "PNG", "GIF", "WEBP")
-_READ = (*_SENT_AS_THEY_ARE, "HEIF", "AVIF", "TIFF", "BMP")
+_READ = (*_SENT_AS_THEY_ARE, "AVIF", "TIFF", "BMP")
 _LOSSLESS = ("PNG", "GIF", "TIFF", "BMP")
 _PLAIN_MODES = ("1", "L", "LA", "P", "RGB", "RGBA")
 _TOO_MANY_PIXELS = "has too many pixels: scale it down to 50 megapixels or fewer"
 _PNG = b"\x89PNG\r\n\x1a\n"
+_HEIC = re.compile(rb"....ftyp(hei[cxms]|hev[cx]|mif1|msf1)", re.DOTALL)
 # What rights an image, by its EXIF orientation.
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -37,15 +38,14 @@ _TURNS = {
 # One large image takes hundreds of megabytes while it is decoded.
 _decoders = threading.Semaphore(2)
 
-register_heif_opener()
-
 
 def fit_image(data: bytes) -> tuple[str, bytes]:
     """The media type and bytes of the image, upright and within the limits."""
     if data.startswith(_PNG):
         data = _without_damaged_metadata(data)
+    formats = (*_READ, _heic_plugin()) if _HEIC.match(data) else _READ
     try:
-        with _decoders, Image.open(BytesIO(data), formats=_READ) as image:
+        with _decoders, Image.open(BytesIO(data), formats=formats) as image:
             small = max(image.size) <= MAX_SIDE and len(data) <= MAX_BYTES
             _decode(image)
             turn = _turn_needed(image)
@@ -61,6 +61,17 @@ def fit_image(data: bytes) -> tuple[str, bytes]:
         raise ContentError(_TOO_MANY_PIXELS) from None
     except Exception:  # Decoders report bad bytes with many kinds of exception.
         raise ContentError("is a damaged or incomplete image") from None
+
+
+def _heic_plugin() -> str:
+    try:
+        from pillow_heif import register_heif_opener
+    except ImportError:
+        raise ContentError(
+            "is a HEIC image: save it as a JPEG, or install pillow-heif where Turnkeeper runs"
+        ) from None
+    register_heif_opener()
+    return "HEIF"
 
 
 def _without_damaged_metadata(png: bytes) -> bytes:
