@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Coroutine
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,6 +40,8 @@ Stream = grpc.aio.ServicerContext[bytes, RunTurnResponse]
 _LIFE_SECONDS = 3
 # A history this large is rendered in a thread: it takes milliseconds, and may hold PDFs to parse.
 _THREAD_BYTES = 1024 * 1024
+# Few, since they compete with the loop for the interpreter, and not shared with tools.
+_renderers = ThreadPoolExecutor(4, "render")
 
 
 @dataclass(slots=True)
@@ -192,7 +195,9 @@ class Attempt:
         if self._history_bytes < _THREAD_BYTES:
             request = decider.next_request(self._entries)
         else:
-            request = await asyncio.to_thread(decider.next_request, list(self._entries))
+            request = await asyncio.wrap_future(
+                _renderers.submit(decider.next_request, list(self._entries))
+            )
         parser = StreamParser()
         outcome = await self._request(decider, request, parser)
         decision = decider.decide(outcome)

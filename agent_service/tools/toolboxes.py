@@ -16,7 +16,7 @@ from turnkeeper.agent.v1.agent_service_pb2 import RUNNER_CLIENT, CallPlan
 from turnkeeper.errors import SetupError
 from turnkeeper.security import Security
 from turnkeeper.settings import DEFAULT_AGENT, Settings
-from turnkeeper.tools.running import wind_down
+from turnkeeper.tools.running import ThreadPerCall, wind_down
 from turnkeeper.v1.message_pb2 import ToolCall
 from turnkeeper.v1.session_pb2 import ToolDefinition
 
@@ -35,6 +35,8 @@ class Toolboxes:
         self._cache: dict[object, Toolbox] = {}
 
     async def __aenter__(self) -> Self:
+        # For tools that call asyncio.to_thread themselves.
+        asyncio.get_running_loop().set_default_executor(ThreadPerCall())
         for server in self._servers.values():
             server.connection.open()
         return self

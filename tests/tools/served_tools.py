@@ -84,3 +84,8 @@ async def hang_despite_cancel():
             await asyncio.Event().wait()
         except asyncio.CancelledError:
             continue
+
+
+@tool(timeout=0.05)
+async def hang_in_own_thread():
+    await asyncio.to_thread(threading.Event().wait)

@@ -78,6 +78,7 @@ def answer(method, params):
 def main():
     Path("pid").write_text(str(os.getpid()))
     Path("environment").write_text(json.dumps(dict(os.environ)))
+    print("Started with key hunter2.", file=sys.stderr, flush=True)
     if Path("crash").exists():
         sys.exit(1)
     if Path("mute").exists():

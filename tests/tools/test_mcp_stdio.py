@@ -27,6 +27,11 @@ async def test_every_page_is_offered_under_names_and_schemas_that_the_api_takes(
         assert await toolboxes.offer("") is toolbox
 
 
+async def test_what_a_server_prints_becomes_log_lines_under_its_name(tmp_path, caplog):
+    async with with_server(tmp_path, STDIO_SERVER):
+        await until(lambda: "notes: Started with key hunter2." in caplog.messages)
+
+
 @pytest.mark.parametrize(
     ("keys", "need_approval", "idempotent"),
     [

@@ -2,12 +2,13 @@
 
 import base64
 import json
+import random
 from io import BytesIO
 
 import pytest
 from PIL import Image
 
-from tests.tools.samples import pdf, png_claiming, portrait_photo
+from tests.tools.samples import pdf, png_claiming, portrait_photo, saved
 from turnkeeper import Attachment
 from turnkeeper.client import Invalid, NotFound
 from turnkeeper.testing import Call, Reply
@@ -102,3 +103,14 @@ async def test_a_client_s_tool_with_an_mcp_tool_s_name_is_still_the_client_s(
     servers, clients = model.requests[1].tool_results
     assert (servers.name, servers.text.isdecimal()) == ("notes__pid", True)
     assert clients.text == "from the client"
+
+
+async def test_a_history_large_enough_to_be_rendered_in_a_thread_arrives_whole(
+    client, model, session_id
+):
+    model.add("Seen.")
+    noise = Image.frombytes("RGB", (640, 640), random.Random(1).randbytes(640 * 640 * 3))
+    data = saved(noise, "PNG")
+    await client.ask(session_id, "Look.", attachments=[Attachment(data=data)])
+    [image] = model.requests[0].blocks("image")
+    assert base64.b64decode(image["source"]["data"]) == data

@@ -88,13 +88,15 @@ async def test_killing_the_service_leaves_no_process_and_changes_no_tool(
     await client.ask(session_id, "After.")
     (pair.folder / "crash").unlink()
     assert "unavailable" in pair.agent.log
+    assert "hunter2" not in pair.agent.log
     assert json.dumps(model.requests[-1].body["tools"]) == json.dumps(before.body["tools"])
 
 
 async def test_hung_tools_time_out_and_do_not_keep_the_service_from_ending(
     pair, client, model, session_id
 ):
-    model.add(Reply(Call("hang_in_thread", {}), Call("hang_despite_cancel", {})), "Done.")
+    tools = ["hang_in_thread", "hang_despite_cancel", "hang_in_own_thread"]
+    model.add(Reply(*(Call(tool, {}) for tool in tools)), "Done.")
     await client.ask(session_id, "Go.")
     for result in model.requests[1].tool_results:
         assert "did not finish within 0.05 seconds" in result.text

@@ -4,8 +4,8 @@ import asyncio
 import contextvars
 import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
-from typing import TypeVar
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
 
 from turnkeeper.tools.results import failed, raised
 from turnkeeper.v1.event_pb2 import TOOL_STATUS_TIMED_OUT, ToolFinished
@@ -54,24 +54,41 @@ async def wind_down(seconds: float) -> None:
     await asyncio.gather(*stubborn, return_exceptions=True)
 
 
-async def in_thread(function: Callable[[], Result]) -> Result:
-    """Run a blocking function in a new daemon thread.
+class ThreadPerCall(ThreadPoolExecutor):
+    """Gives each call a new daemon thread. An event loop takes only a subclass of the pool.
 
     A pool would fill up with hung calls, and its threads would keep the process from ending.
     """
-    future: Future[tuple[Result] | BaseException] = Future()
-    future.set_running_or_notify_cancel()
 
-    def work() -> None:
+    def submit(self, fn: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Future[Result]:
+        future: Future[Result] = Future()
+        future.set_running_or_notify_cancel()
+
+        def work() -> None:
+            try:
+                future.set_result(fn(*args, **kwargs))
+            except BaseException as error:
+                future.set_exception(error)
+
+        threading.Thread(target=work, name="tool", daemon=True).start()
+        return future
+
+
+_threads = ThreadPerCall()
+
+
+async def in_thread(function: Callable[[], Result]) -> Result:
+    """Run a blocking function in a thread of its own."""
+
+    def work() -> tuple[Result] | BaseException:
         try:
-            future.set_result((function(),))
+            return (function(),)
         except BaseException as error:
             # As a value, since an asyncio future refuses StopIteration and would never finish.
-            future.set_result(error)
+            return error
 
     context = contextvars.copy_context()
-    threading.Thread(target=context.run, args=[work], name="tool", daemon=True).start()
-    outcome = await asyncio.wrap_future(future)
+    outcome = await asyncio.wrap_future(_threads.submit(lambda: context.run(work)))
     if isinstance(outcome, BaseException):
         raise outcome
     return outcome[0]

@@ -123,7 +123,7 @@ class Connection:
     async def _connect_and_serve(self) -> None:
         with anyio.fail_after(self._server.connect_timeout) as connecting:
             async with Client(
-                open_transport(self._server, on_end=self._drop),
+                open_transport(self._name, self._server, on_end=self._drop),
                 message_handler=self._on_message,
                 # A result that breaks the server's own output schema is still the result.
                 validate_tool_results=False,
@@ -179,7 +179,10 @@ class Connection:
 
     def _report(self, fault: str) -> None:
         if fault != self._fault:
-            log.warning("MCP server %r is unavailable and will be retried: %s", self._name, fault)
+            hint = " (--log-unredacted shows what it prints)" if self._server.command else ""
+            log.warning(
+                "MCP server %r is unavailable and will be retried: %s%s", self._name, fault, hint
+            )
         self._fault = fault
 
 

@@ -1,10 +1,12 @@
 """Opens the wire to an MCP server, and tells when it ends."""
 
+import logging
 import os
 import shutil
+import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Any, Self
+from typing import Any, Self, TextIO
 
 import httpx2
 from mcp import StdioServerParameters, stdio_client
@@ -19,13 +21,20 @@ from turnkeeper.tools.commands import kept
 # The SDK's 1 MiB is less than one photo.
 _EVENT_BYTES = 64 * MIB
 _DAY = 24 * 3600
+_LOG_LINE_CHARS = 4000
+
+# A server may print keys and messages. Under this name they show only with --log-unredacted.
+_printed = logging.getLogger("mcp.stderr")
+_printed.setLevel(logging.INFO)
 
 
 @asynccontextmanager
-async def open_transport(server: McpServer, on_end: Callable[[], None]) -> AsyncIterator[Any]:
+async def open_transport(
+    name: str, server: McpServer, on_end: Callable[[], None]
+) -> AsyncIterator[Any]:
     async with AsyncExitStack() as stack:
         if server.command:
-            transport = stdio_client(_parameters(server))
+            transport = stdio_client(_parameters(server), stack.enter_context(_pipe_to_log(name)))
         elif server.type == "sse":
             transport = sse_client(
                 server.url,
@@ -60,6 +69,18 @@ def _parameters(server: McpServer) -> StdioServerParameters:
         raise SetupError(f"its command {server.command!r} was not found or is not executable")
     command, *args = kept([server.command, *server.args])
     return StdioServerParameters(command=command, args=args, env=server.env, cwd=server.cwd)
+
+
+def _pipe_to_log(name: str) -> TextIO:
+    read_end, write_end = os.pipe()
+
+    def relay() -> None:
+        with open(read_end, encoding="utf-8", errors="replace") as pipe:
+            while line := pipe.readline(_LOG_LINE_CHARS):
+                _printed.info("%s: %s", name, line.rstrip())
+
+    threading.Thread(target=relay, name="mcp-stderr", daemon=True).start()
+    return open(write_end, "w")
 
 
 class _Watched:
