@@ -17,7 +17,10 @@ TURNKEEPER = (sys.executable, "-P", "-u", "-m", "turnkeeper_cli")
 
 # Its input ends when this process does, even by SIGKILL. It then kills the service's group.
 _WATCHDOG = 'read -r _; kill -s KILL -- "-$0"'
-_LISTENING = re.compile(r'listening on ([^\s"]+)')
+# A service's own line, as text or JSON, or a bare one. A tool may print the words too.
+_LISTENING = re.compile(
+    r'(?:-service: |"message": "|^simulated model |^)listening on ([^\s"]+:[^\s"]+)', re.MULTILINE
+)
 _KEPT_LINES = 10_000
 # How long a service that was told to hurry gets to close its tools and its store.
 _HURRY_SECONDS = 3

@@ -25,11 +25,6 @@ from turnkeeper_cli.services import AGENT_ADDRESS, session_flags
 @shared_flags
 def serve(listen: str, agent_listen: str, **flags: Any) -> None:
     """Run both services on the real API."""
-    if not (os.environ.get("ANTHROPIC_API_KEY") or os.environ.get("ANTHROPIC_AUTH_TOKEN")):
-        raise SetupError(
-            "set ANTHROPIC_API_KEY to a key for the Anthropic API, "
-            "or run `turnkeeper demo`, which needs none"
-        )
     # Flags travel as variables, since a store's URL may hold a password and `ps` shows arguments.
     env = os.environ | {
         variable_of(name): str(value) for name, value in flags.items() if value is not None
@@ -71,7 +66,11 @@ def both_services(
         )
         stack.callback(agent.stop)
         # One after the other, or the first turn would meet a connection that is backing off.
-        arguments = ["session-service", "--listen", listen, "--agent", agent.wait_for_address()]
+        try:
+            address = agent.wait_for_address()
+        except SetupError as error:
+            raise SetupError(str(error).replace("with --listen", "with --agent-listen")) from None
+        arguments = ["session-service", "--listen", listen, "--agent", address]
         session = ServiceProcess(arguments, env, None, on_exit)
         stack.callback(session.stop)
         session.wait_for_address()

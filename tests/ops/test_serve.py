@@ -18,6 +18,9 @@ TOOLS = '''
 from pathlib import Path
 from turnkeeper import tool
 
+# `serve` must not take this for the address of its agent service.
+print("pipes: listening on stdio")
+
 @tool
 def read_pipe() -> str:
     """Read the pipe."""
@@ -59,11 +62,24 @@ def serve(tmp_path, model_env):
 
 
 def test_serve_without_a_key_says_what_to_set_and_points_to_the_demo(tmp_path, simulated_model):
-    line = only_line(
-        turnkeeper(*SERVE, cwd=tmp_path, env={"ANTHROPIC_BASE_URL": simulated_model.url})
-    )
+    # The SDK would find a profile in the developer's own home.
+    env = dict.fromkeys(["HOME", "XDG_CONFIG_HOME"], str(tmp_path))
+    env["ANTHROPIC_BASE_URL"] = simulated_model.url
+    line = only_line(turnkeeper(*SERVE, cwd=tmp_path, env=env))
     assert "ANTHROPIC_API_KEY" in line
     assert "turnkeeper demo" in line
+
+
+def test_serve_leaves_the_search_for_credentials_to_the_sdk(tmp_path, simulated_model):
+    env = {"ANTHROPIC_BASE_URL": simulated_model.url, "ANTHROPIC_CONFIG_DIR": str(tmp_path)}
+    env["ANTHROPIC_PROFILE"] = "night-shift"
+    assert "night-shift" in only_line(turnkeeper(*SERVE, cwd=tmp_path, env=env))
+
+
+def test_a_taken_agent_port_names_the_flag_that_serve_has_for_it(tmp_path, model_env):
+    taken = model_env["ANTHROPIC_BASE_URL"].removeprefix("http://")
+    line = only_line(turnkeeper(*SERVE, "--agent-listen", taken, cwd=tmp_path, env=model_env))
+    assert line.endswith("choose another with --agent-listen")
 
 
 def test_a_tool_that_will_not_import_is_one_line_from_serve(tmp_path, model_env):

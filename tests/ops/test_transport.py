@@ -23,7 +23,7 @@ async def main():
     await listener.start([])
     await listener.until_signal()
 
-logs.configure_logs("bare")
+logs.configure_logs("bare-service")
 serving.run_service("bare", main())
 """
 
