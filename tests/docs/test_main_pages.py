@@ -4,11 +4,14 @@ import re
 import subprocess
 import sys
 
+import grpc
+import grpc_testing
 import pytest
 from markdown_it import MarkdownIt
 
 from tests.docs.snippets import ROOT, snippet, snippets
 from turnkeeper import BlockingClient
+from turnkeeper.agent.v1 import agent_service_pb2 as agent_api
 from turnkeeper.testing import Service
 from turnkeeper.testing.service import claim_port
 
@@ -44,6 +47,26 @@ def test_the_architecture_page_s_agent_service_holds_a_conversation(tmp_path):
         finally:
             agent.kill()
             agent.wait()
+
+
+def test_the_architecture_page_s_agent_service_answers_as_its_table_says():
+    # grpc_testing cannot run async handlers, so this is the one servicer that it can test.
+    code = snippet("docs/architecture.md", "python", "Writing an agent service").code
+    exec(code.partition("\nserver = ")[0], names := {})
+    service = agent_api.DESCRIPTOR.services_by_name["AgentService"]
+    server = grpc_testing.server_from_dictionary(
+        {service: names["Echo"]()}, grpc_testing.strict_real_time()
+    )
+    call = server.invoke_stream_stream(service.methods_by_name["RunTurn"], (), timeout=60)
+
+    call.send_request(agent_api.RunTurnRequest(entries=[{"message": {"message": {"text": "Hi"}}}]))
+    call.send_request(agent_api.RunTurnRequest(roll_call=True))
+    assert call.take_response() == agent_api.RunTurnResponse(ready=True)
+    call.send_request(agent_api.RunTurnRequest(go_ahead=True))
+    response = call.take_response()
+    assert (response.reply.message.text, response.HasField("end")) == ("Hi", True)
+    call.requests_closed()
+    assert call.termination()[1] == grpc.StatusCode.OK
 
 
 def anchors_of(page):
