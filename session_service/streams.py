@@ -34,6 +34,8 @@ async def watch(sessions: Sessions, call: Call, data: bytes) -> None:
         view, subscriber = await session.subscribe(_cursor(request))
         try:
             await write(api.WatchResponse(attached=view).SerializeToString())
+            # It can be megabytes, and the stream may stay for days.
+            del view
             while isinstance(event := await subscriber.next(), SessionEvent):
                 await write(api.WatchResponse(event=event).SerializeToString())
         finally:
@@ -54,6 +56,7 @@ class Conversation:
             reader = asyncio.create_task(self._read_commands(session, subscriber))
             try:
                 await self._write(api.ConverseResponse(attached=view))
+                del view
                 await self._write_items(subscriber)
             finally:
                 reader.cancel()

@@ -49,6 +49,8 @@ def new_server(message_bytes: int, dead_peer_seconds: float) -> grpc.aio.Server:
     options = _keepalive(dead_peer_seconds) | {
         # Otherwise two servers share a port in silence.
         "grpc.so_reuseport": 0,
+        # Nothing serves these statistics, which cost memory for each connection.
+        "grpc.enable_channelz": 0,
         # Room to read an oversize message, so that its refusal can name the limit.
         "grpc.max_receive_message_length": min(max(4 * message_bytes, 64 << 20), _INT32_MAX),
         # gRPC cancels new calls at random once 1,000 wait for Python to pick them up.
