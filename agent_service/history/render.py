@@ -120,7 +120,9 @@ class _Writer:
         message = accepted.message
         text = message.text
         if seq in self._view.set_aside:
-            self._add("user", _text(SET_ASIDE), seq)
+            # One note for a run of them: no summary covers those at the end, however many.
+            if self._role != "user" or self.messages[-1]["content"][-1] != _text(SET_ASIDE):
+                self._add("user", _text(SET_ASIDE), seq)
             return
         if accepted.origin == ORIGIN_TASK:
             text = TASK + text

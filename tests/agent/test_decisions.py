@@ -205,6 +205,15 @@ def test_a_summary_that_the_api_rejects_is_set_aside_like_any_content(words):
     assert seq in talk.edits[-1].set_aside_seqs
 
 
+def test_the_notes_for_many_refused_messages_do_not_fill_the_context():
+    talk = Conversation(context_window=700)
+    for _ in range(100):
+        talk.say("Bad")
+    talk.answer(stop="refusal")
+    talk.say("Good")
+    assert talk.answer(text("Yes")).end.reason == END_REASON_COMPLETED
+
+
 def test_refusals_that_go_on_reach_the_summary():
     talk = talked(1)
     talk.append(edit={"summarized_through_seq": 2, "summary": "Poison"})
