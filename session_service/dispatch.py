@@ -56,7 +56,7 @@ class Dispatch:
                     context = self._context(
                         self._state.turns, turn.hops, self._observer.traceparent
                     )
-                    self._link = Link(effect, context, self._take_from_link, self._relay)
+                    self._link = Link(effect, context, self._take, self._relay)
                     self._spawn(self._link.run(self._home.agents, turn.time))
                 case effects.Instruct(run):
                     assert self._link is not None
@@ -80,12 +80,6 @@ class Dispatch:
         await history.load(max(state.base_seq, state.summarized_through), state.last_seq)
         self._history = history
         return history
-
-    def _take_from_link(self, input: inputs.Input) -> Awaitable[object]:
-        if isinstance(input, inputs.Missed) and self._home.agents.waiting_turns.full:
-            # A full agent can be reached, so this wait does not count towards the limit.
-            self._state.live.missing_since = time.time()
-        return self._take(input)
 
     def _relay(self, attempt: int, response: RunTurnResponse) -> None:
         thinking, text = response.thinking_delta, response.text_delta

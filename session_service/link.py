@@ -79,7 +79,7 @@ class Link:
         if may_try and not isinstance(ending, inputs.Missed):
             line.call_next()
         if not self._closed:
-            await self._take(ending or inputs.Missed(self._opening.number, line.cause))
+            await self._take(ending or inputs.Missed(self._opening.number, line.cause, line.full))
 
     async def _attempt(self, agents: Agents) -> inputs.Input:
         number, reached, heard = self._opening.number, False, False
@@ -100,10 +100,11 @@ class Link:
         except grpc.aio.AioRpcError as error:
             undelivered = not heard and error.details() == WRITE_FAILED
             began = reached and not undelivered and not was_turned_away(error)
-            kind = inputs.Broken if began else inputs.Missed
-            ending = kind(number, describe(error))
-            if not began:
-                agents.waiting_turns.refused(describe(error), full=is_full(error))
+            if began:
+                ending = inputs.Broken(number, describe(error))
+            else:
+                ending = inputs.Missed(number, describe(error), is_full(error))
+                agents.waiting_turns.refused(ending.detail, full=ending.full)
             log.debug("an attempt ended as %s: %s", error.code().name, error.details())
         finally:
             call.cancel()

@@ -36,7 +36,7 @@ class Limits(BaseModel):
     approval_seconds: Seconds = 24 * 3600
     no_progress_seconds: Seconds = 600
     model_silence_seconds: Seconds = 90
-    model_stall_seconds: Seconds = 600
+    model_stall_seconds: Seconds = 540
     model_backoff_seconds: Seconds = 60
     agent_wait_seconds: Seconds = 600
     dead_peer_seconds: Seconds = 10

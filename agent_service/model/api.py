@@ -76,7 +76,7 @@ class ModelApi:
                 if parser.outcome is not None or content.at_eof():
                     return parser.finish()
                 now = loop.time()
-                if parser.progress != progress:
+                if progressed := parser.progress != progress:
                     progress, progress_time = parser.progress, now
                 elif now - progress_time > stall:
                     words = f"only pings for {stall:g} s (limits.model_stall_seconds)"
@@ -85,7 +85,7 @@ class ModelApi:
                 if chunk and now > clock_time:
                     clock_time = now + silence / 20
                     clock.reschedule(clock_time + silence)
-                await relay.pass_on(now, len(chunk))
+                await relay.pass_on(now, len(chunk), progressed)
         finally:
             # aiohttp takes the connection back by itself when the body ends.
             if not content.is_eof():

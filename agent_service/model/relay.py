@@ -39,12 +39,12 @@ class Relay:
         self._paced = False
         self._timer: asyncio.Task[None] | None = None
 
-    async def pass_on(self, now: float, chunk_bytes: int) -> None:
-        """Called after each chunk that the parser has been fed."""
+    async def pass_on(self, now: float, chunk_bytes: int, progressed: bool) -> None:
+        """Called after each chunk that the parser has been fed. Pings are no progress."""
         if self.first_chunk is None:
             self.first_chunk = time.monotonic()
         if not (self._shown and self._parser.has_deltas):
-            if now - self._last_write > self._life_seconds:
+            if progressed and now - self._last_write > self._life_seconds:
                 self._last_write = now
                 await self._send(RunTurnResponse())
             return

@@ -119,11 +119,14 @@ def broken(step: Step, detail: str) -> None:
         step.effects.append(Notice(f"The agent service failed ({detail}). Trying again."))
 
 
-def missed(step: Step, detail: str) -> None:
+def missed(step: Step, detail: str, *, full: bool) -> None:
     live, seconds = step.state.live, step.limits.agent_wait_seconds
     close_attempt(step)
     if not live.misses:
-        live.missing_since, live.noticed_at = step.now, 0
+        live.noticed_at = 0
+    # A full agent can be reached, so waiting for it has no limit.
+    if full or not live.misses:
+        live.missing_since = step.now
     live.misses += 1
     if step.now - live.missing_since >= seconds:
         words = (

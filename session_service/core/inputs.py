@@ -57,6 +57,7 @@ class Missed(Struct):
 
     attempt: int
     detail: str
+    full: bool = False
 
 
 class TaskEnded(Struct):

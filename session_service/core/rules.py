@@ -51,9 +51,9 @@ def _take(step: Step, input: inputs.Input) -> None:
         case inputs.Broken(number, detail):
             if attempts.current(state, number):
                 attempts.broken(step, detail)
-        case inputs.Missed(number, detail):
+        case inputs.Missed(number, detail, full):
             if attempts.current(state, number):
-                attempts.missed(step, detail)
+                attempts.missed(step, detail, full=full)
         case inputs.TaskEnded(call_id, result):
             if task := state.tasks.get(call_id):
                 if result is None:

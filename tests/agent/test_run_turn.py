@@ -122,8 +122,9 @@ async def test_paced_deltas_are_joined_and_none_is_lost(stub, simulated_model):
 
 
 async def test_streaming_tool_input_gives_signs_of_life(stub, simulated_model):
-    gate = Gate(ping_every=0.02)
-    simulated_model.add(Call("add", {"a": 1, "b": 2}, in_input=gate))
+    gate = Gate()
+    pause = Stall(0.5, ping_every=0.02)
+    simulated_model.add(Reply(Call("add", {"a": 1, "b": 2}, in_input=pause), gate))
     stream = await begin(stub, go_ahead=True)
     assert (await stream.read()).ByteSize() == 0
     gate.release()

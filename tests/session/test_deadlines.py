@@ -33,7 +33,7 @@ async def test_an_expired_approval_is_a_denial_and_a_silent_client_times_out(cha
 
 async def test_a_turn_without_progress_fails_but_a_silent_tool_goes_on(chat, chats, model, tools):
     model.on("first", tools.call("work"))
-    model.on("stalls", Reply(Gate()))
+    model.on("stalls", Reply(Gate(ping_every=0.05)))
     await chat.send("first")
     run = await tools.started()
 

@@ -31,9 +31,11 @@ class Faults:
             back_at = time.monotonic()
             for victim in victims:
                 self._evidence.faults[f"{kind}, {self._role(victim)}"] += 1
-            if kind != SHORT_FREEZE:
+            # Two services that are frozen together may never miss each other.
+            if kind == KILL or (kind == LONG_FREEZE and len(victims) == 1):
                 await self._time_resuming(probe, kind, victims, struck_at, back_at)
             probe.gate.release()
+            await self._await_outcome(probe)
             if number % 25 == 24:
                 print(f"{number + 1} of {self._plan.faults} faults", flush=True)
 
@@ -51,6 +53,14 @@ class Faults:
             await self._balancer.call(request, stub)
             if await probe.is_held:
                 return probe
+
+    async def _await_outcome(self, probe):
+        id = probe.text
+        request = api.AskRequest(session_id=id, request_id=id, message={"text": id})
+        try:
+            await asyncio.wait_for(self._balancer.call(request), PATIENCE_SECONDS)
+        except TimeoutError:
+            self._evidence.stuck.append(f"{id} did not end")
 
     def _strike(self, kind, victims):
         if kind == KILL:
