@@ -28,7 +28,7 @@ from turnkeeper.agent.v1.agent_service_pb2 import (
     TurnContext,
 )
 from turnkeeper.settings import DEFAULT_AGENT, Settings
-from turnkeeper.telemetry_spans import trace_id_of
+from turnkeeper.telemetry.spans import trace_id_of
 from turnkeeper.v1.event_pb2 import END_REASON_FAILED, ToolFinished
 from turnkeeper.v1.message_pb2 import ToolCall
 

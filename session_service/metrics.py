@@ -6,8 +6,8 @@ from functools import partial
 
 from session_service.core.state import State
 from turnkeeper import telemetry
-from turnkeeper import telemetry_metrics as instruments
-from turnkeeper.telemetry_metrics import LONG, SHORT, Histogram, Labels, Total
+from turnkeeper.telemetry import instruments
+from turnkeeper.telemetry.instruments import LONG, SHORT, Histogram, Labels, Total
 from turnkeeper.v1 import session_pb2
 from turnkeeper.v1.session_service_pb2 import RefusalReason
 

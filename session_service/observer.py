@@ -14,9 +14,9 @@ from session_service.core.state import Call, Message, State, Task
 from session_service.core.step import Step
 from session_service.tracing import ADMISSIONS, END_REASONS, RUNNERS, TurnSpans
 from turnkeeper import telemetry
-from turnkeeper import telemetry_spans as spans
 from turnkeeper.settings import Settings
-from turnkeeper.telemetry_metrics import Histogram, Labels, Total
+from turnkeeper.telemetry import spans
+from turnkeeper.telemetry.instruments import Histogram, Labels, Total
 from turnkeeper.v1 import event_pb2, message_pb2, session_pb2
 from turnkeeper.v1.event_pb2 import SessionEvent, ToolFinished
 

@@ -20,10 +20,10 @@ from session_service.errors import Unavailable
 from session_service.metrics import REFUSALS
 from session_service.store.interface import Key
 from turnkeeper import telemetry
-from turnkeeper import telemetry_spans as spans
 from turnkeeper.security import Context
-from turnkeeper.telemetry_spans import Span
-from turnkeeper.telemetry_tools import call_attributes, tool_span
+from turnkeeper.telemetry import spans
+from turnkeeper.telemetry.spans import Span
+from turnkeeper.telemetry.tool_spans import call_attributes, tool_span
 from turnkeeper.v1 import event_pb2, message_pb2, session_pb2
 from turnkeeper.v1.event_pb2 import ToolFinished, TurnEnded
 from turnkeeper.v1.session_service_pb2 import Receipt

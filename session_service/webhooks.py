@@ -15,9 +15,9 @@ from yarl import URL
 
 from session_service import metrics, tracing
 from session_service.core.effects import Webhook
-from turnkeeper import telemetry_spans as spans
 from turnkeeper.errors import SetupError
 from turnkeeper.settings import Route
+from turnkeeper.telemetry import spans
 from turnkeeper.v1.event_pb2 import Outcome
 
 log = logging.getLogger(__name__)

@@ -13,9 +13,9 @@ from agent_service.history.prompt import Prompt
 from agent_service.model.faults import Fault
 from agent_service.model.stream_parser import Completion
 from turnkeeper import telemetry
-from turnkeeper import telemetry_spans as spans
 from turnkeeper.agent.v1.agent_service_pb2 import TurnContext
-from turnkeeper.telemetry_metrics import SHORT, Histogram, Labels, Total
+from turnkeeper.telemetry import spans
+from turnkeeper.telemetry.instruments import SHORT, Histogram, Labels, Total
 
 _PREFIX = "gen_ai.client.inference."
 _CHAT: Labels = (("gen_ai.operation.name", "chat"), ("gen_ai.provider.name", "anthropic"))

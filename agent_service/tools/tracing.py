@@ -5,11 +5,11 @@ import time
 from opentelemetry.context import attach
 
 from turnkeeper import telemetry
-from turnkeeper import telemetry_spans as spans
 from turnkeeper.agent.v1.agent_service_pb2 import TurnContext
 from turnkeeper.settings import DEFAULT_AGENT
-from turnkeeper.telemetry_metrics import SHORT, Histogram, Labels
-from turnkeeper.telemetry_tools import ERROR_TYPES, tool_span
+from turnkeeper.telemetry import spans
+from turnkeeper.telemetry.instruments import SHORT, Histogram, Labels
+from turnkeeper.telemetry.tool_spans import ERROR_TYPES, tool_span
 from turnkeeper.v1.event_pb2 import TOOL_STATUS_INTERRUPTED, ToolFinished
 from turnkeeper.v1.message_pb2 import ToolCall
 

@@ -4,7 +4,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, SpanKind
 
-from turnkeeper.telemetry_otlp import PlainSpan, encode
+from turnkeeper.telemetry.otlp import PlainSpan, encode
 
 ATTRIBUTES = {"text": "é", "none": "", "count": 0, "time": 0.5, "flag": False, "list": ("a", "b")}
 

@@ -7,8 +7,9 @@ import grpc
 import pytest
 
 from tests.telemetry.shop import Caller, until
-from turnkeeper import Client, telemetry_spans
+from turnkeeper import Client
 from turnkeeper.client import Busy
+from turnkeeper.telemetry.spans import checked
 from turnkeeper.testing import Call, Gate, HttpError, Reply, Service, Stall
 from turnkeeper.v1 import session_service_pb2 as api
 from turnkeeper.v1.message_pb2 import ToolOutput
@@ -396,4 +397,4 @@ GOOD = f"00-{'a' * 32}-{'b' * 16}-01"
     ],
 )
 def test_a_traceparent_is_read_as_the_w3c_lays_down(given, kept):
-    assert telemetry_spans.checked(given) == kept
+    assert checked(given) == kept

@@ -56,7 +56,7 @@ def exporting(service: str) -> Iterator[None]:
     if not span_exporters and not metric_exporters:
         yield
         return
-    from turnkeeper.telemetry_export import providers
+    from turnkeeper.telemetry.export import providers
 
     with providers(service, span_exporters, metric_exporters):
         yield

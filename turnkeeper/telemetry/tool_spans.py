@@ -1,7 +1,7 @@
 """What a span says of a tool call, whichever service writes it."""
 
 from turnkeeper import telemetry
-from turnkeeper.telemetry_spans import Attributes, Span, excerpt
+from turnkeeper.telemetry.spans import Attributes, Span, excerpt
 from turnkeeper.v1 import event_pb2
 from turnkeeper.v1.event_pb2 import ToolFinished
 from turnkeeper.v1.message_pb2 import ToolCall

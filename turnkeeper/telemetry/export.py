@@ -19,9 +19,10 @@ from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext, Status, StatusCode, TraceFlags
 
-from turnkeeper import telemetry, telemetry_spans
+from turnkeeper import telemetry
 from turnkeeper.errors import SetupError
-from turnkeeper.telemetry_otlp import Exporter, PlainSpan
+from turnkeeper.telemetry import spans
+from turnkeeper.telemetry.otlp import Exporter, PlainSpan
 
 # The SDK would retry a collector that is down for half a minute before letting the process end.
 _LAST_EXPORT_SECONDS = 1.0
@@ -48,7 +49,7 @@ class _Sink:
         result = self._sampler.should_sample(telemetry.context_of(parent), trace_id, name)
         return result.decision is Decision.RECORD_AND_SAMPLE
 
-    def write(self, span: telemetry_spans.Span) -> None:
+    def write(self, span: spans.Span) -> None:
         attributes, status = span.attributes, _NO_STATUS
         if span.error_type:
             attributes["error.type"] = span.error_type
@@ -97,7 +98,7 @@ def providers(
         processors = [BatchSpanProcessor(_exporter("traces", name)) for name in span_exporters]
         for processor in processors:
             tracers.add_span_processor(processor)
-        telemetry_spans.sink = _Sink(tracers, processors)
+        spans.sink = _Sink(tracers, processors)
         trace.set_tracer_provider(tracers)
         shutdowns.append(tracers.shutdown)
     if metric_exporters:
