@@ -5,6 +5,7 @@ import logging
 from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from time import monotonic
 from typing import Any
 
 import grpc
@@ -15,9 +16,10 @@ from agent_service.history.replies import usage_of
 from agent_service.history.view import last_prompt
 from agent_service.model.api import ModelApi
 from agent_service.model.faults import Fault
-from agent_service.model.relay import Relay, window_for
+from agent_service.model.relay import Relay
 from agent_service.model.spans import ChatSpan, backoff_span
 from agent_service.model.stream_parser import Completion, StreamParser
+from agent_service.model.window import Window
 from agent_service.tools import Toolbox, Toolboxes
 from turnkeeper import telemetry
 from turnkeeper.agent.v1.agent_service_pb2 import (
@@ -54,6 +56,10 @@ class Shared:
     attempts: set["Attempt"] = field(default_factory=set)
     # The loop holds tasks weakly, and a tool that ignores its cancel outlives its attempt.
     tasks: set[asyncio.Task[None]] = field(default_factory=set)
+    window: Window = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.window = Window(self.attempts)
 
 
 def agent_name(context: TurnContext) -> str:
@@ -112,6 +118,10 @@ class Attempt:
         if request.HasField("start"):
             self._context = request.start
             self._log_step("an attempt started")
+            context = self._context
+            self._shared.window.note_arrival(
+                context.session_service, context.open_time, monotonic()
+            )
         self._entries.extend(request.entries)
         if request.roll_call:
             self._start(self._send(RunTurnResponse(ready=True)))
@@ -223,7 +233,7 @@ class Attempt:
     async def _request(
         self, decider: Decider, request: Request, parser: StreamParser
     ) -> Completion | Fault:
-        window = window_for(len(self._shared.attempts))
+        window = self._shared.window
         life_seconds = min(_LIFE_SECONDS, self._limits.no_progress_seconds / 4)
         relay = Relay(parser, self._send, window, life_seconds, shown=not request.is_summary)
         span = outcome = None

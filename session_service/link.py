@@ -46,7 +46,8 @@ class Link:
     ) -> None:
         self._opening = opening
         self._take, self._relay = take, relay
-        self._start = RunTurnRequest(start=context, roll_call=opening.roll_call).SerializeToString()
+        self._context = context
+        self._start = b""
         self._sent_place = 0
         self._unsent: deque[Iterator[bytes]] = deque()
         self._wake = asyncio.Event()
@@ -83,6 +84,9 @@ class Link:
 
     async def _attempt(self, agents: Agents) -> inputs.Input:
         number, reached, heard = self._opening.number, False, False
+        self._context.open_time = time.monotonic()
+        start = RunTurnRequest(start=self._context, roll_call=self._opening.roll_call)
+        self._start = start.SerializeToString()
         call = await self._open(agents)
         try:
             if self._opening.roll_call:

@@ -18,6 +18,7 @@ from turnkeeper import telemetry, transport
 from turnkeeper.errors import SetupError
 from turnkeeper.limits import Limits
 from turnkeeper.security import Security
+from turnkeeper.tuning import calm_other_threads
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +61,7 @@ class Listener:
             asyncio.get_running_loop().add_signal_handler(number, self._on_signal)
         # What exists by now lives as long as the process, so collections need not visit it.
         gc.freeze()
+        calm_other_threads()
         log.info("listening on %s", self.address, extra={"always": True})
 
     async def set_serving(self, serving: bool) -> None:

@@ -1,6 +1,7 @@
 """Settings of the interpreter and the system for a process that is a service."""
 
 import gc
+import os
 import resource
 import sys
 from contextlib import suppress
@@ -16,3 +17,17 @@ def tune_process() -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):  # macOS reports a hard limit that it does not grant.
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+
+
+def calm_other_threads() -> None:
+    """Keep gRPC's threads from pre-empting the event loop each time that it hands them work.
+
+    They still run at once on a core that is free. On one that is not, they now run when the loop
+    pauses, and do many messages' work for one switch.
+    """
+    if sys.platform != "linux":
+        return
+    # A thread may have ended meanwhile, and a sandbox may forbid this. Only speed depends on it.
+    with suppress(OSError):
+        for thread in set(map(int, os.listdir("/proc/self/task"))) - {os.getpid()}:
+            os.sched_setscheduler(thread, os.SCHED_BATCH, os.sched_param(0))

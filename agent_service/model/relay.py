@@ -6,24 +6,18 @@ import time
 from collections.abc import Awaitable, Callable
 
 from agent_service.model.stream_parser import StreamParser
+from agent_service.model.window import GRID_SECONDS, LEAST_SECONDS, Window
 from turnkeeper.agent.v1.agent_service_pb2 import RunTurnResponse
 
-# Windows end on a grid, so that one wake-up of the process serves many streams.
-_GRID_SECONDS = 0.01
 # A chunk this large shows a sender that is not pacing itself.
 _BULK_BYTES = 16 * 1024
 
 Send = Callable[[RunTurnResponse], Awaitable[None]]
 
 
-def window_for(streams: int) -> float:
-    """50 ms, widening to 70 ms under load, since writes are most of what a stream costs."""
-    return 0.05 + _GRID_SECONDS * min(2, streams // 25)
-
-
 class Relay:
     def __init__(
-        self, parser: StreamParser, send: Send, window: float, life_seconds: float, *, shown: bool
+        self, parser: StreamParser, send: Send, window: Window, life_seconds: float, *, shown: bool
     ) -> None:
         self._parser = parser
         self._send = send
@@ -51,7 +45,7 @@ class Relay:
         if self._first_delta is None:
             self._first_delta = now
         # A reply that is over within one window is never kept waiting.
-        self._paced = chunk_bytes < _BULK_BYTES and now - self._first_delta > self._window
+        self._paced = chunk_bytes < _BULK_BYTES and now - self._first_delta > LEAST_SECONDS
         if now >= self._due:
             self.cancel_timer()
             await self._flush(now)
@@ -82,6 +76,9 @@ class Relay:
     async def _flush(self, now: float) -> None:
         self._last_write = now
         # Rounding to the nearest line keeps a wake-up that is a little late from adding a step.
-        self._due = math.floor((now + self._window) / _GRID_SECONDS + 0.7) * _GRID_SECONDS
+        self._due = (
+            math.floor((now + self._window.seconds(time.monotonic())) / GRID_SECONDS + 0.7)
+            * GRID_SECONDS
+        )
         thinking, text = self._parser.take_deltas()
         await self._send(RunTurnResponse(thinking_delta=thinking, text_delta=text))

@@ -11,6 +11,7 @@ from agent_service.model.api import ModelApi
 from agent_service.model.faults import Cause
 from agent_service.model.relay import Relay
 from agent_service.model.stream_parser import StreamParser
+from agent_service.model.window import Window
 from tests.agent.test_stream_parser import stream, text_block
 from tests.ops.certificates import Authority
 from turnkeeper.errors import SetupError
@@ -51,7 +52,7 @@ async def outcomes(count=1):
 
     async def one(api):
         parser = StreamParser()
-        return await api.request(b"{}", parser, Relay(parser, ignore, 0.05, 3, shown=False))
+        return await api.request(b"{}", parser, Relay(parser, ignore, Window(()), 3, shown=False))
 
     async with contextlib.aclosing(await ModelApi.from_environment(Limits())) as api:
         return [await one(api) for _ in range(count)]

@@ -27,7 +27,7 @@ from turnkeeper.v1 import message_pb2 as turnkeeper_dot_v1_dot_message__pb2
 from turnkeeper.v1 import session_pb2 as turnkeeper_dot_v1_dot_session__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\'turnkeeper/agent/v1/agent_service.proto\x12\x13turnkeeper.agent.v1\x1a\x19turnkeeper/v1/event.proto\x1a\x1bturnkeeper/v1/message.proto\x1a\x1bturnkeeper/v1/session.proto\"\xb9\x01\n\x0eRunTurnRequest\x12/\n\x05start\x18\x01 \x01(\x0b\x32 .turnkeeper.agent.v1.TurnContext\x12+\n\x07\x65ntries\x18\x02 \x03(\x0b\x32\x1a.turnkeeper.agent.v1.Entry\x12\x11\n\troll_call\x18\x03 \x01(\x08\x12$\n\x03run\x18\x04 \x03(\x0b\x32\x17.turnkeeper.v1.ToolCall\x12\x10\n\x08go_ahead\x18\x05 \x01(\x08\"\xae\x01\n\x0bTurnContext\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x12\n\nsession_id\x18\x02 \x01(\t\x12\x0c\n\x04turn\x18\x03 \x01(\r\x12.\n\x07options\x18\x04 \x01(\x0b\x32\x1d.turnkeeper.v1.SessionOptions\x12\x0c\n\x04hops\x18\x05 \x01(\r\x12\x13\n\x0btraceparent\x18\x06 \x01(\t\x12\x17\n\x0fsession_service\x18\x07 \x01(\t\"\x8b\x02\n\x05\x45ntry\x12\x0b\n\x03seq\x18\x01 \x01(\r\x12\r\n\x05place\x18\x02 \x01(\r\x12\x0c\n\x04turn\x18\x03 \x01(\r\x12\x31\n\x07message\x18\x04 \x01(\x0b\x32\x1e.turnkeeper.v1.MessageAcceptedH\x00\x12\x30\n\x05reply\x18\x05 \x01(\x0b\x32\x1f.turnkeeper.v1.AssistantMessageH\x00\x12-\n\x06result\x18\x06 \x01(\x0b\x32\x1b.turnkeeper.v1.ToolFinishedH\x00\x12,\n\x04\x65\x64it\x18\x07 \x01(\x0b\x32\x1c.turnkeeper.v1.HistoryEditedH\x00\x12\x0e\n\x06opaque\x18\x08 \x01(\x0c\x42\x06\n\x04kind\"\xda\x02\n\x0fRunTurnResponse\x12\x16\n\x0ethinking_delta\x18\x01 \x01(\t\x12\x12\n\ntext_delta\x18\x02 \x01(\t\x12)\n\x08retrying\x18\x03 \x01(\x0b\x32\x17.turnkeeper.v1.Retrying\x12\'\n\x04\x65\x64it\x18\x04 \x01(\x0b\x32\x19.turnkeeper.agent.v1.Edit\x12)\n\x05reply\x18\x05 \x01(\x0b\x32\x1a.turnkeeper.agent.v1.Reply\x12,\n\x07results\x18\x06 \x03(\x0b\x32\x1b.turnkeeper.v1.ToolFinished\x12%\n\x03\x65nd\x18\x07 \x01(\x0b\x32\x18.turnkeeper.agent.v1.End\x12&\n\x08overhead\x18\x08 \x01(\x0b\x32\x14.turnkeeper.v1.Usage\x12\r\n\x05ready\x18\t \x01(\x08\x12\x10\n\x08\x64raining\x18\n \x01(\x08\"T\n\x04\x45\x64it\x12,\n\x06\x65\x64ited\x18\x01 \x01(\x0b\x32\x1c.turnkeeper.v1.HistoryEdited\x12\x0e\n\x06opaque\x18\x02 \x01(\x0c\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\"w\n\x05Reply\x12\x30\n\x07message\x18\x01 \x01(\x0b\x32\x1f.turnkeeper.v1.AssistantMessage\x12,\n\x05\x63\x61lls\x18\x02 \x03(\x0b\x32\x1d.turnkeeper.agent.v1.CallPlan\x12\x0e\n\x06opaque\x18\x03 \x01(\x0c\"\xd9\x01\n\x08\x43\x61llPlan\x12%\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x17.turnkeeper.v1.ToolCall\x12+\n\x06runner\x18\x02 \x01(\x0e\x32\x1b.turnkeeper.agent.v1.Runner\x12\x11\n\tread_only\x18\x03 \x01(\x08\x12\x12\n\nidempotent\x18\x04 \x01(\x08\x12\x16\n\x0eneeds_approval\x18\x05 \x01(\x08\x12\x12\n\nbackground\x18\x06 \x01(\x08\x12\x17\n\x0ftimeout_seconds\x18\x07 \x01(\x01\x12\r\n\x05\x65rror\x18\x08 \x01(\t\"Y\n\x03\x45nd\x12(\n\x06reason\x18\x01 \x01(\x0e\x32\x18.turnkeeper.v1.EndReason\x12\x0e\n\x06\x64\x65tail\x18\x02 \x01(\t\x12\x18\n\x10rejected_options\x18\x03 \x03(\t\"j\n\x0eRunTaskRequest\x12\x31\n\x07\x63ontext\x18\x01 \x01(\x0b\x32 .turnkeeper.agent.v1.TurnContext\x12%\n\x04\x63\x61ll\x18\x02 \x01(\x0b\x32\x17.turnkeeper.v1.ToolCall\">\n\x0fRunTaskResponse\x12+\n\x06result\x18\x01 \x01(\x0b\x32\x1b.turnkeeper.v1.ToolFinished*Z\n\x06Runner\x12\x16\n\x12RUNNER_UNSPECIFIED\x10\x00\x12\x10\n\x0cRUNNER_AGENT\x10\x01\x12\x11\n\rRUNNER_CLIENT\x10\x02\x12\x13\n\x0fRUNNER_DELEGATE\x10\x03\x32\xbe\x01\n\x0c\x41gentService\x12X\n\x07RunTurn\x12#.turnkeeper.agent.v1.RunTurnRequest\x1a$.turnkeeper.agent.v1.RunTurnResponse(\x01\x30\x01\x12T\n\x07RunTask\x12#.turnkeeper.agent.v1.RunTaskRequest\x1a$.turnkeeper.agent.v1.RunTaskResponseB>\n\x13turnkeeper.agent.v1P\x01Z%turnkeeper/agent/v1;turnkeeperagentv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\'turnkeeper/agent/v1/agent_service.proto\x12\x13turnkeeper.agent.v1\x1a\x19turnkeeper/v1/event.proto\x1a\x1bturnkeeper/v1/message.proto\x1a\x1bturnkeeper/v1/session.proto\"\xb9\x01\n\x0eRunTurnRequest\x12/\n\x05start\x18\x01 \x01(\x0b\x32 .turnkeeper.agent.v1.TurnContext\x12+\n\x07\x65ntries\x18\x02 \x03(\x0b\x32\x1a.turnkeeper.agent.v1.Entry\x12\x11\n\troll_call\x18\x03 \x01(\x08\x12$\n\x03run\x18\x04 \x03(\x0b\x32\x17.turnkeeper.v1.ToolCall\x12\x10\n\x08go_ahead\x18\x05 \x01(\x08\"\xc1\x01\n\x0bTurnContext\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x12\n\nsession_id\x18\x02 \x01(\t\x12\x0c\n\x04turn\x18\x03 \x01(\r\x12.\n\x07options\x18\x04 \x01(\x0b\x32\x1d.turnkeeper.v1.SessionOptions\x12\x0c\n\x04hops\x18\x05 \x01(\r\x12\x13\n\x0btraceparent\x18\x06 \x01(\t\x12\x17\n\x0fsession_service\x18\x07 \x01(\t\x12\x11\n\topen_time\x18\x08 \x01(\x01\"\x8b\x02\n\x05\x45ntry\x12\x0b\n\x03seq\x18\x01 \x01(\r\x12\r\n\x05place\x18\x02 \x01(\r\x12\x0c\n\x04turn\x18\x03 \x01(\r\x12\x31\n\x07message\x18\x04 \x01(\x0b\x32\x1e.turnkeeper.v1.MessageAcceptedH\x00\x12\x30\n\x05reply\x18\x05 \x01(\x0b\x32\x1f.turnkeeper.v1.AssistantMessageH\x00\x12-\n\x06result\x18\x06 \x01(\x0b\x32\x1b.turnkeeper.v1.ToolFinishedH\x00\x12,\n\x04\x65\x64it\x18\x07 \x01(\x0b\x32\x1c.turnkeeper.v1.HistoryEditedH\x00\x12\x0e\n\x06opaque\x18\x08 \x01(\x0c\x42\x06\n\x04kind\"\xda\x02\n\x0fRunTurnResponse\x12\x16\n\x0ethinking_delta\x18\x01 \x01(\t\x12\x12\n\ntext_delta\x18\x02 \x01(\t\x12)\n\x08retrying\x18\x03 \x01(\x0b\x32\x17.turnkeeper.v1.Retrying\x12\'\n\x04\x65\x64it\x18\x04 \x01(\x0b\x32\x19.turnkeeper.agent.v1.Edit\x12)\n\x05reply\x18\x05 \x01(\x0b\x32\x1a.turnkeeper.agent.v1.Reply\x12,\n\x07results\x18\x06 \x03(\x0b\x32\x1b.turnkeeper.v1.ToolFinished\x12%\n\x03\x65nd\x18\x07 \x01(\x0b\x32\x18.turnkeeper.agent.v1.End\x12&\n\x08overhead\x18\x08 \x01(\x0b\x32\x14.turnkeeper.v1.Usage\x12\r\n\x05ready\x18\t \x01(\x08\x12\x10\n\x08\x64raining\x18\n \x01(\x08\"T\n\x04\x45\x64it\x12,\n\x06\x65\x64ited\x18\x01 \x01(\x0b\x32\x1c.turnkeeper.v1.HistoryEdited\x12\x0e\n\x06opaque\x18\x02 \x01(\x0c\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\"w\n\x05Reply\x12\x30\n\x07message\x18\x01 \x01(\x0b\x32\x1f.turnkeeper.v1.AssistantMessage\x12,\n\x05\x63\x61lls\x18\x02 \x03(\x0b\x32\x1d.turnkeeper.agent.v1.CallPlan\x12\x0e\n\x06opaque\x18\x03 \x01(\x0c\"\xd9\x01\n\x08\x43\x61llPlan\x12%\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x17.turnkeeper.v1.ToolCall\x12+\n\x06runner\x18\x02 \x01(\x0e\x32\x1b.turnkeeper.agent.v1.Runner\x12\x11\n\tread_only\x18\x03 \x01(\x08\x12\x12\n\nidempotent\x18\x04 \x01(\x08\x12\x16\n\x0eneeds_approval\x18\x05 \x01(\x08\x12\x12\n\nbackground\x18\x06 \x01(\x08\x12\x17\n\x0ftimeout_seconds\x18\x07 \x01(\x01\x12\r\n\x05\x65rror\x18\x08 \x01(\t\"Y\n\x03\x45nd\x12(\n\x06reason\x18\x01 \x01(\x0e\x32\x18.turnkeeper.v1.EndReason\x12\x0e\n\x06\x64\x65tail\x18\x02 \x01(\t\x12\x18\n\x10rejected_options\x18\x03 \x03(\t\"j\n\x0eRunTaskRequest\x12\x31\n\x07\x63ontext\x18\x01 \x01(\x0b\x32 .turnkeeper.agent.v1.TurnContext\x12%\n\x04\x63\x61ll\x18\x02 \x01(\x0b\x32\x17.turnkeeper.v1.ToolCall\">\n\x0fRunTaskResponse\x12+\n\x06result\x18\x01 \x01(\x0b\x32\x1b.turnkeeper.v1.ToolFinished*Z\n\x06Runner\x12\x16\n\x12RUNNER_UNSPECIFIED\x10\x00\x12\x10\n\x0cRUNNER_AGENT\x10\x01\x12\x11\n\rRUNNER_CLIENT\x10\x02\x12\x13\n\x0fRUNNER_DELEGATE\x10\x03\x32\xbe\x01\n\x0c\x41gentService\x12X\n\x07RunTurn\x12#.turnkeeper.agent.v1.RunTurnRequest\x1a$.turnkeeper.agent.v1.RunTurnResponse(\x01\x30\x01\x12T\n\x07RunTask\x12#.turnkeeper.agent.v1.RunTaskRequest\x1a$.turnkeeper.agent.v1.RunTaskResponseB>\n\x13turnkeeper.agent.v1P\x01Z%turnkeeper/agent/v1;turnkeeperagentv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,28 +35,28 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'turnkeeper.agent.v1.agent_s
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\023turnkeeper.agent.v1P\001Z%turnkeeper/agent/v1;turnkeeperagentv1'
-  _globals['_RUNNER']._serialized_start=1823
-  _globals['_RUNNER']._serialized_end=1913
+  _globals['_RUNNER']._serialized_start=1842
+  _globals['_RUNNER']._serialized_end=1932
   _globals['_RUNTURNREQUEST']._serialized_start=150
   _globals['_RUNTURNREQUEST']._serialized_end=335
   _globals['_TURNCONTEXT']._serialized_start=338
-  _globals['_TURNCONTEXT']._serialized_end=512
-  _globals['_ENTRY']._serialized_start=515
-  _globals['_ENTRY']._serialized_end=782
-  _globals['_RUNTURNRESPONSE']._serialized_start=785
-  _globals['_RUNTURNRESPONSE']._serialized_end=1131
-  _globals['_EDIT']._serialized_start=1133
-  _globals['_EDIT']._serialized_end=1217
-  _globals['_REPLY']._serialized_start=1219
-  _globals['_REPLY']._serialized_end=1338
-  _globals['_CALLPLAN']._serialized_start=1341
-  _globals['_CALLPLAN']._serialized_end=1558
-  _globals['_END']._serialized_start=1560
-  _globals['_END']._serialized_end=1649
-  _globals['_RUNTASKREQUEST']._serialized_start=1651
-  _globals['_RUNTASKREQUEST']._serialized_end=1757
-  _globals['_RUNTASKRESPONSE']._serialized_start=1759
-  _globals['_RUNTASKRESPONSE']._serialized_end=1821
-  _globals['_AGENTSERVICE']._serialized_start=1916
-  _globals['_AGENTSERVICE']._serialized_end=2106
+  _globals['_TURNCONTEXT']._serialized_end=531
+  _globals['_ENTRY']._serialized_start=534
+  _globals['_ENTRY']._serialized_end=801
+  _globals['_RUNTURNRESPONSE']._serialized_start=804
+  _globals['_RUNTURNRESPONSE']._serialized_end=1150
+  _globals['_EDIT']._serialized_start=1152
+  _globals['_EDIT']._serialized_end=1236
+  _globals['_REPLY']._serialized_start=1238
+  _globals['_REPLY']._serialized_end=1357
+  _globals['_CALLPLAN']._serialized_start=1360
+  _globals['_CALLPLAN']._serialized_end=1577
+  _globals['_END']._serialized_start=1579
+  _globals['_END']._serialized_end=1668
+  _globals['_RUNTASKREQUEST']._serialized_start=1670
+  _globals['_RUNTASKREQUEST']._serialized_end=1776
+  _globals['_RUNTASKRESPONSE']._serialized_start=1778
+  _globals['_RUNTASKRESPONSE']._serialized_end=1840
+  _globals['_AGENTSERVICE']._serialized_start=1935
+  _globals['_AGENTSERVICE']._serialized_end=2125
 # @@protoc_insertion_point(module_scope)

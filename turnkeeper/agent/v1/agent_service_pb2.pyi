@@ -106,6 +106,7 @@ class TurnContext(_message.Message):
     HOPS_FIELD_NUMBER: _builtins.int
     TRACEPARENT_FIELD_NUMBER: _builtins.int
     SESSION_SERVICE_FIELD_NUMBER: _builtins.int
+    OPEN_TIME_FIELD_NUMBER: _builtins.int
     namespace: _builtins.str
     session_id: _builtins.str
     turn: _builtins.int
@@ -115,6 +116,10 @@ class TurnContext(_message.Message):
     """The parent of the agent's spans, or empty."""
     session_service: _builtins.str
     """Where tools can reach the session service, as HOST:PORT."""
+    open_time: _builtins.float
+    """When the stream was asked for, in seconds of a steady clock of that session
+    service. From it an agent can tell that new turns reach it later than usual.
+    """
     @_builtins.property
     def options(self) -> _session_pb2.SessionOptions:
         """The session's options in force. An empty one stands for the agent's own."""
@@ -129,10 +134,11 @@ class TurnContext(_message.Message):
         hops: _builtins.int = ...,
         traceparent: _builtins.str = ...,
         session_service: _builtins.str = ...,
+        open_time: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hops", b"hops", "namespace", b"namespace", "options", b"options", "session_id", b"session_id", "session_service", b"session_service", "traceparent", b"traceparent", "turn", b"turn"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hops", b"hops", "namespace", b"namespace", "open_time", b"open_time", "options", b"options", "session_id", b"session_id", "session_service", b"session_service", "traceparent", b"traceparent", "turn", b"turn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
