@@ -55,10 +55,12 @@ class Feed:
         self.subscribers.add(subscriber)
         return subscriber
 
-    def expect_outcome(self, message_id: str, future: asyncio.Future[SessionEvent]) -> None:
+    def expect_outcome(self, message_id: str) -> asyncio.Future[SessionEvent]:
+        future = asyncio.get_running_loop().create_future()
         futures = self._asks.setdefault(message_id, set())
         futures.add(future)
         future.add_done_callback(futures.discard)
+        return future
 
     def publish(self, event: SessionEvent, size: int) -> None:
         self.last_seq = event.seq

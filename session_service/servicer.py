@@ -8,11 +8,10 @@ from typing import Any
 import grpc
 from google.protobuf.message import Message
 
-from session_service import admission, codec, forwarding, reading, rpc, streams, tracing
+from session_service import admission, forwarding, reading, rpc, streams, tracing
 from session_service.core.inputs import Command, Request
-from session_service.core.step import no_such_session
-from session_service.feed import outcomes_in
 from session_service.intake import Intake
+from session_service.outcomes import outcome_event
 from session_service.rpc import Call, parse
 from session_service.session import Answer, Session
 from session_service.sessions import Sessions
@@ -20,7 +19,6 @@ from session_service.store.interface import Key
 from session_service.views import outcome_of, session_view
 from turnkeeper.security import Security
 from turnkeeper.v1 import session_service_pb2 as api
-from turnkeeper.v1.event_pb2 import SessionEvent
 
 SERVICE = api.DESCRIPTOR.services_by_name["SessionService"]
 COMMANDS = ("Send", "Queue", "Steer", "Interrupt", "Stop", "Withdraw", "ResolveTool")
@@ -86,13 +84,18 @@ class Servicer:
 
     async def ask(self, call: Call, data: bytes) -> Message:
         await self._intake.wait_to_parse(data)
+        wait_only = parse(api.AskRequest, data).wait_only
         # An Ask has the fields of a Send, and each can repeat the other.
         request = parse(api.SendRequest, data)
         key = self._key(call, request.session_id)
         holding = self._intake.holding(key, request.request_id, len(data))
         async with self._sessions.use(key) as session, holding:
-            event = await self._send_and_wait(call, session, request)
-        metadata, limit = request.message.metadata, self._limits.event_bytes
+            if wait_only:
+                admission.check_id("request_id", request.request_id, self._limits)
+            else:
+                await self._obey(call, session, request)
+            event, metadata = await outcome_event(self._store, session, request.request_id)
+        limit = self._limits.event_bytes
         outcome = outcome_of(event, request.session_id, request.request_id, metadata, limit)
         return api.AskResponse(outcome=outcome)
 
@@ -138,28 +141,3 @@ class Servicer:
             fingerprint = await admission.admit(request, self._sessions.settings)
             span.receipt = await session.command(command, fingerprint, answer)
         return span.receipt
-
-    async def _send_and_wait(
-        self, call: Call, session: Session, request: api.SendRequest
-    ) -> SessionEvent:
-        outcome: asyncio.Future[SessionEvent] = asyncio.get_running_loop().create_future()
-        is_over = False
-
-        def expect(receipt: api.Receipt) -> None:
-            nonlocal is_over
-            is_over = receipt.duplicate and not session.state.awaits_outcome(receipt.request_id)
-            if not is_over:
-                session.feed.expect_outcome(receipt.request_id, outcome)
-
-        try:
-            receipt = await self._obey(call, session, request, expect)
-            if not is_over:
-                return await outcome
-        finally:
-            outcome.cancel()
-        log = codec.pages(self._store, session.key, receipt.after_seq, session.feed.last_seq)
-        async for records in log:
-            for record in records:
-                if receipt.request_id in outcomes_in(record.event):
-                    return record.event
-        raise no_such_session()

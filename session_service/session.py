@@ -11,7 +11,7 @@ from session_service import codec
 from session_service.core import inputs
 from session_service.core.deadlines import next_deadline
 from session_service.core.rules import decide
-from session_service.core.state import State
+from session_service.core.state import Message, State
 from session_service.core.step import Refused, Step, no_such_session
 from session_service.dispatch import Dispatch
 from session_service.errors import Unavailable
@@ -81,6 +81,14 @@ class Session:
     async def subscribe(self, after_seq: int | None) -> tuple[session_pb2.Session, Subscriber]:
         # Nothing else runs between the two, so the view and the cursor agree.
         return await self.view(), self.feed.subscribe(after_seq)
+
+    async def pending(self, message_id: str) -> Message | None:
+        """The message, if it has no outcome yet."""
+        async with self._lock:
+            self._check()
+            if not self.state.exists:
+                raise no_such_session()
+            return self.state.pending(message_id)
 
     async def delete(self) -> None:
         await asyncio.shield(self.take(inputs.Delete()))

@@ -187,10 +187,9 @@ class State(Struct, omit_defaults=True):
     def waiting(self) -> list[Message]:
         return by_arrival([*self.steers.values(), *self.queue.values()])
 
-    def awaits_outcome(self, message_id: str) -> bool:
-        if message_id in self.steers or message_id in self.queue:
-            return True
-        return self.turn is not None and any(m.id == message_id for m in self.turn.messages)
+    def pending(self, message_id: str) -> Message | None:
+        taken = (m for m in (self.turn.messages if self.turn else ()) if m.id == message_id)
+        return self.steers.get(message_id) or self.queue.get(message_id) or next(taken, None)
 
     def derive_id(self, kind: str, name: str) -> str:
         """An id that is the same whenever it is asked for, and that no client can foresee."""

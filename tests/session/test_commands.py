@@ -255,6 +255,28 @@ async def test_a_withdrawn_message_tells_its_ask_and_never_reaches_the_model(cha
     assert turns(await chat.settled()) == [["first"]]
 
 
+async def test_an_ask_that_only_waits_finds_any_message_and_creates_nothing(chat, model):
+    async def wait_for(message_id):
+        return (await chat.call("Ask", request_id=message_id, wait_only=True)).outcome
+
+    gate = await held_turn(chat, model)
+    await chat.queue("queued", message={"metadata": {"k": "v"}})
+    waiting = asyncio.create_task(wait_for("queued"))
+    gate.release()
+    outcome = await waiting
+    await chat.stop(request_id="halt")
+
+    assert (outcome.turn, dict(outcome.metadata)) == (2, {"k": "v"})
+    assert await wait_for("queued") == outcome
+    for message_id in ("halt", "typo"):
+        with refused("NOT_FOUND"):
+            await wait_for(message_id)
+    await chat.call("DeleteSession")
+    for call in (wait_for("queued"), chat.get()):
+        with refused("NOT_FOUND"):
+            await call
+
+
 async def test_a_cancelled_ask_does_not_end_the_turn(chat, model):
     gate = Gate()
     model.add(Reply(gate, "Still here."))

@@ -66,14 +66,13 @@ class Client:
 
     async def ask(self, session_id: str, text: str, **fields: Unpack[SendFields]) -> Outcome:
         """Send a message and wait for its outcome, running `tools` as the model calls them."""
-        request = send_request(text, **_content(fields))
         # Sent first, so that it keeps its place in the order without holding up later commands.
-        receipt = await self._command(self._link.stub.Send, session_id, request, fields)
+        receipt = await self.send(session_id, text, **fields)
         if tools := fields.get("tools"):
             async for _ in self.follow(receipt, tools=tools):
                 pass
-        repeat = api.AskRequest.FromString(request.SerializeToString())
-        answer: api.AskResponse = await self._link.call(self._link.stub.Ask, repeat)
+        wait = api.AskRequest(session_id=session_id, request_id=receipt.request_id, wait_only=True)
+        answer: api.AskResponse = await self._link.call(self._link.stub.Ask, wait)
         return answer.outcome
 
     async def stream(self, session_id: str, text: str, **fields: Unpack[SendFields]) -> Events:

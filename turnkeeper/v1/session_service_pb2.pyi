@@ -699,9 +699,14 @@ class AskRequest(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     WHEN_BUSY_FIELD_NUMBER: _builtins.int
     OPTIONS_FIELD_NUMBER: _builtins.int
+    WAIT_ONLY_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     request_id: _builtins.str
     when_busy: Global___WhenBusy.ValueType
+    wait_only: _builtins.bool
+    """Send nothing, and wait for the outcome of the accepted message whose id is
+    request_id, however it was sent. The other fields are ignored.
+    """
     @_builtins.property
     def message(self) -> _message_pb2.UserMessage: ...
     @_builtins.property
@@ -714,10 +719,11 @@ class AskRequest(_message.Message):
         message: _message_pb2.UserMessage | None = ...,
         when_busy: Global___WhenBusy.ValueType = ...,
         options: _session_pb2.SessionOptions | None = ...,
+        wait_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "options", b"options"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "options", b"options", "request_id", b"request_id", "session_id", b"session_id", "when_busy", b"when_busy"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "options", b"options", "request_id", b"request_id", "session_id", b"session_id", "wait_only", b"wait_only", "when_busy", b"when_busy"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
