@@ -1,5 +1,6 @@
 """How long deltas are joined before they are written, which is most of what a stream costs."""
 
+import math
 from collections.abc import Sized
 
 # Windows end on a grid, so that one wake-up of the process serves many streams.
@@ -36,7 +37,7 @@ class Window:
         if steps < _MOST_STEPS:
             return LEAST_SECONDS + GRID_SECONDS * steps
         half_lives = (now - self._relief_time) / _RELIEF_HALF_LIFE_SECONDS
-        return LEAST_SECONDS + GRID_SECONDS * _MOST_STEPS + self._relief * 0.5**half_lives
+        return LEAST_SECONDS + GRID_SECONDS * _MOST_STEPS + self._relief * math.exp2(-half_lives)
 
     def note_arrival(self, sender: str, sent: float, now: float) -> None:
         offset, seen = self._quickest.get(sender, (now - sent, now))
