@@ -1,7 +1,5 @@
 """`copy-store`: moving from one machine to PostgreSQL."""
 
-import asyncio
-
 import click
 
 
@@ -14,6 +12,8 @@ def copy_store(source: str, target: str) -> None:
     Stop the session service first. All is copied or nothing is, and the file keeps its sessions.
     PGPASSWORD can give the password, which keeps it off the command line.
     """
+    import asyncio
+
     from session_service.store.copying import copy
 
     counts = asyncio.run(copy(source, target))

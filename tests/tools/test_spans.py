@@ -1,10 +1,8 @@
 import asyncio
 import sys
+from types import SimpleNamespace
 
 import pytest
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
-from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from tests.tools.toolboxes import toolboxes_in
 from turnkeeper import telemetry
@@ -27,11 +25,10 @@ async def work(how: str, context: ToolContext):
 
 @pytest.fixture
 def spans(monkeypatch):
-    exporter, provider = InMemorySpanExporter(), TracerProvider()
-    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    written = []
     monkeypatch.setattr(telemetry, "tracing", lambda: True)
-    monkeypatch.setattr(telemetry, "tracer", provider.get_tracer("test"))
-    return exporter.get_finished_spans
+    monkeypatch.setattr("turnkeeper.telemetry.spans.sink", SimpleNamespace(write=written.append))
+    return written
 
 
 @pytest.fixture
@@ -44,9 +41,9 @@ async def work(tmp_path, monkeypatch):
 
 async def test_a_call_s_span_is_the_turn_s_child_and_the_parent_of_the_tool_s_work(spans, work):
     result = await work("well")
-    [span] = spans()
-    assert (span.name, f"{span.parent.span_id:x}") == ("execute_tool work", "b" * 16)
-    assert result.output.text == f"00-{'a' * 32}-{span.context.span_id:016x}-01"
+    [span] = spans
+    assert (span.name, span.parent) == ("execute_tool work", TURN.traceparent)
+    assert result.output.text == span.traceparent != TURN.traceparent
 
 
 async def test_failed_and_cancelled_calls_end_their_spans_without_content(spans, work):
@@ -54,5 +51,5 @@ async def test_failed_and_cancelled_calls_end_their_spans_without_content(spans,
     await work("private failure")
     hanging.cancel()
     await asyncio.wait([hanging])
-    assert [span.attributes["error.type"] for span in spans()] == ["tool_error", "cancelled"]
-    assert "private" not in spans()[0].to_json()
+    assert [span.error_type for span in spans] == ["tool_error", ""]
+    assert "private" not in repr(spans)
