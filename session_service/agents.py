@@ -29,7 +29,6 @@ OPENING_AT_ONCE = 8
 RETIRED_SECONDS = 10**8
 
 TurnCall = grpc.aio.StreamStreamCall[bytes, RunTurnResponse]
-TaskCall = grpc.aio.UnaryUnaryCall[RunTaskRequest, RunTaskResponse]
 
 
 class Target:

@@ -16,11 +16,12 @@ from turnkeeper import telemetry
 TRACEPARENT = f"00-{'a' * 32}-{'b' * 16}-01"
 SERVICE = f"""
 import sys
+from opentelemetry import trace
 from turnkeeper import logs, serving, telemetry
 
 async def main():
     for _ in range(int(sys.argv[1])):
-        telemetry.tracer.start_span("work", telemetry.context_of("{TRACEPARENT}")).end()
+        trace.get_tracer("test").start_span("work", telemetry.context_of("{TRACEPARENT}")).end()
     telemetry.meter.create_counter("jobs").add(1)
 
 logs.configure_logs("example")

@@ -6,13 +6,12 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from opentelemetry import metrics, trace
+from opentelemetry import metrics
 from opentelemetry.context import Context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from turnkeeper.errors import SetupError
 
-tracer = trace.get_tracer("turnkeeper")
 meter = metrics.get_meter("turnkeeper")
 
 _PROPAGATOR = TraceContextTextMapPropagator()
@@ -51,7 +50,7 @@ def words_of(enum: Any) -> dict[int, str]:
 
 @contextmanager
 def exporting(service: str) -> Iterator[None]:
-    """Export what `tracer` and `meter` record, as the OTEL_* variables direct."""
+    """Export spans and metrics, as the OTEL_* variables direct."""
     span_exporters, metric_exporters = _exporters("TRACES"), _exporters("METRICS")
     if not span_exporters and not metric_exporters:
         yield
