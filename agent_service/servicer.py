@@ -14,13 +14,12 @@ from turnkeeper.agent.v1.agent_service_pb2 import (
     RunTaskResponse,
     RunTurnResponse,
 )
-from turnkeeper.security import Security
+from turnkeeper.security import Context, Security
 from turnkeeper.v1.event_pb2 import TOOL_STATUS_ERROR, ToolFinished
 from turnkeeper.v1.message_pb2 import ToolOutput
 
 SERVICE = DESCRIPTOR.services_by_name["AgentService"].full_name
 
-Context = grpc.aio.ServicerContext[Any, Any]
 # gRPC has its own uses for RESOURCE_EXHAUSTED, some of them after a tool has run.
 BUSY = (("turnkeeper-reason", "BUSY"),)
 FIRST_WRITE_SECONDS = 0.5

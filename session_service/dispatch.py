@@ -11,10 +11,11 @@ from session_service.core.step import Step
 from session_service.feed import Feed
 from session_service.history import History
 from session_service.home import Home
-from session_service.link import Link, run_task
+from session_service.link import Link
 from session_service.observer import Observer
 from session_service.outbox import Spawn
 from session_service.store.interface import Key
+from session_service.task_call import run_task
 from session_service.tracing import task_traceparent
 from turnkeeper.agent.v1.agent_service_pb2 import RunTaskRequest, RunTurnResponse, TurnContext
 

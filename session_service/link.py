@@ -1,4 +1,4 @@
-"""The two kinds of call that a session makes to an agent: an attempt, and a background task."""
+"""The RunTurn stream of one attempt at a turn."""
 
 import asyncio
 import logging
@@ -8,25 +8,21 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 
 import grpc
 
-from session_service.agents import READY, Agents, TurnCall, describe, is_full, was_turned_away
+from session_service.agents import Agents, TurnCall, describe, is_full, was_turned_away
 from session_service.core import inputs
 from session_service.core.effects import OpenAttempt
 from session_service.history import History
 from turnkeeper.agent.v1.agent_service_pb2 import (
-    RunTaskRequest,
     RunTurnRequest,
     RunTurnResponse,
     TurnContext,
 )
-from turnkeeper.limits import Limits
-from turnkeeper.v1 import event_pb2
-from turnkeeper.v1.event_pb2 import ToolFinished
-from turnkeeper.v1.message_pb2 import ToolCall, ToolOutput
+from turnkeeper.v1.message_pb2 import ToolCall
 
 log = logging.getLogger(__name__)
 
 GO_AHEAD = RunTurnRequest(go_ahead=True).SerializeToString()
-# How long an agent has to end its side of a closed stream, or to answer past a task's timeout.
+# How long an agent has to end its side of a closed stream.
 GRACE_SECONDS = 10
 # A call to an agent that has frozen keeps others from opening for no longer than this.
 OPENING_SECONDS = 0.25
@@ -158,33 +154,3 @@ def _framed(start: bytes, chunks: Iterator[bytes], order: bytes) -> Iterator[byt
 def _is_more_than_deltas(response: RunTurnResponse) -> bool:
     fields = response.ListFields()
     return bool(fields) and fields[-1][0].number > RunTurnResponse.TEXT_DELTA_FIELD_NUMBER
-
-
-async def run_task(
-    agents: Agents, request: RunTaskRequest, seconds: float, limits: Limits
-) -> ToolFinished | None:
-    """The task's result, or None if it was lost."""
-    line, timeout = agents.waiting_tasks, (seconds or limits.background_seconds) + GRACE_SECONDS
-    since = missing_since = time.monotonic()
-    may_try = not line
-    while time.monotonic() - missing_since < limits.agent_wait_seconds:
-        if may_try or await line.wait(since, agents.longest_wait):
-            target = agents.pick()
-            if target.channel.get_state(try_to_connect=True) != READY:
-                line.refused("UNAVAILABLE", full=False)
-            else:
-                try:
-                    call = target.run_task(request, metadata=agents.metadata, timeout=timeout)
-                    result = (await call).result
-                except grpc.aio.AioRpcError as error:
-                    if not was_turned_away(error):
-                        return None
-                    line.refused(describe(error), full=is_full(error))
-                else:
-                    line.call_next()
-                    return result
-        may_try = False
-        if line.full:
-            missing_since = time.monotonic()
-    words = f"No agent service took it in {limits.agent_wait_seconds:g} s. It never ran."
-    return ToolFinished(status=event_pb2.TOOL_STATUS_ERROR, output=ToolOutput(text=words))

@@ -14,7 +14,7 @@ from session_service.core.rules import decide
 from session_service.core.state import Message, State
 from session_service.core.step import Refused, Step, no_such_session
 from session_service.dispatch import Dispatch
-from session_service.errors import Unavailable
+from session_service.errors import SHUTTING_DOWN, Unavailable
 from session_service.feed import Feed, Subscriber
 from session_service.home import Home
 from session_service.journal import Journal, in_slices
@@ -263,7 +263,7 @@ class Session:
     def _after_step(self) -> None:
         state = self.state
         if state.live.leaving and state.live.attempt is None and not state.tasks:
-            error = Unavailable("The session service is shutting down. Repeat the call.")
+            error = Unavailable(SHUTTING_DOWN)
             self.discard(error, self._journal.has_work(state))
             return
         if state.deleting and not self._erasing:

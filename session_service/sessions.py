@@ -10,7 +10,7 @@ from session_service import admission, letters
 from session_service.agents import Agents
 from session_service.core import effects, inputs
 from session_service.core.state import State
-from session_service.errors import Leaving, Unavailable
+from session_service.errors import NO_LEASE, SHUTTING_DOWN, Leaving, Unavailable
 from session_service.peers import Peers
 from session_service.session import Session
 from session_service.store.interface import Elsewhere, Key, Store
@@ -22,8 +22,6 @@ from turnkeeper.v1.session_service_pb2 import StopRequest
 WARM_SECONDS = 60
 WARM_SESSIONS = 1000
 WARM_BYTES = 64 * 1024 * 1024
-SHUTTING_DOWN = "The session service is shutting down. Repeat the call."
-CLAIMS_LOST = "This replica has lost its lease on the store. Repeat the call."
 
 
 class Sessions:
@@ -129,7 +127,7 @@ class Sessions:
         self._draining = True
         self._abandon(SHUTTING_DOWN)
 
-    def _abandon(self, words: str = CLAIMS_LOST) -> None:
+    def _abandon(self, words: str = NO_LEASE) -> None:
         for session in list(self._loaded.values()):
             session.discard(Unavailable(words))
 

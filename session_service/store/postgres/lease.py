@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+from session_service.errors import NO_LEASE
 from session_service.store.grouping import GroupCommit
 from session_service.store.interface import Key, StoreError, Unreachable, Write
 from session_service.store.postgres.changes import Change, Claim, Release, Renewal, arrays_of
@@ -17,7 +18,6 @@ from session_service.store.postgres.connections import Connections, Rejected
 
 COMMIT_GROUP = "SELECT * FROM turnkeeper.commit_group($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)"
 LEASE_HAS_ENDED = "TK001"
-NO_LEASE = "This replica has lost its lease on the store. Repeat the call."
 RENEWALS_PER_LEASE = 7
 # A session with fewer receipts needs no query to tell that a request_id is new.
 MOST_KNOWN_IDS = 256

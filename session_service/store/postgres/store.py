@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any, Self
 from uuid import uuid4
 
+from session_service.errors import NO_LEASE
 from session_service.store.interface import (
     PAGE_BYTES,
     PAGE_ROWS,
@@ -25,7 +26,7 @@ from session_service.store.interface import (
 from session_service.store.postgres import schema
 from session_service.store.postgres.changes import Erasure
 from session_service.store.postgres.connections import Connections
-from session_service.store.postgres.lease import MOST_KNOWN_IDS, NO_LEASE, Lease
+from session_service.store.postgres.lease import MOST_KNOWN_IDS, Lease
 from turnkeeper.errors import SetupError
 
 log = logging.getLogger(__name__)
